@@ -1,0 +1,1 @@
+//! Carries out the plans of `cuota-policy` over a driver.

@@ -1,0 +1,8 @@
+//! Every decision that cuota makes, as functions of plain data: no `unsafe`, clock, environment or I/O.
+#![forbid(unsafe_code)]
+
+pub mod floor;
+pub mod pressure;
+mod units;
+
+pub use units::{Bytes, DeviceAddr, DeviceId};

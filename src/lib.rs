@@ -1,0 +1,1 @@
+//! `libcuota.so`: the hooks in front of the CUDA driver and NVML, and the C API.

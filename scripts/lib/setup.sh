@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# Sourced by the scripts: moves to the repository's root and provides their Python environment.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
+root=$PWD
+venv=$root/target/venv
+# The tests look for what was built under target/, whatever the user's Cargo settings say.
+export CARGO_TARGET_DIR=$root/target
+export PATH=$venv/bin:$PATH
+
+say() {
+    printf '\n== %s\n' "$*"
+}
+
+need() {
+    command -v "$1" >/dev/null || {
+        echo "${0##*/}: $1 is not installed; $2" >&2
+        exit 1
+    }
+}
+
+# Installs the named packages at their pinned versions, or "all" of them.
+install_python_packages() {
+    local pins=$root/tests/requirements.txt
+    cmp -s "$pins" "$venv/installed.txt" && return
+    need python3 "install Python 3.11 or newer"
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    local pip=("$venv/bin/python" -m pip install --quiet --disable-pip-version-check)
+    if [[ $1 == all ]]; then
+        "${pip[@]}" --requirement "$pins"
+        cp "$pins" "$venv/installed.txt"
+    else
+        "${pip[@]}" --constraint "$pins" "$@"
+    fi
+}
+
+# NVIDIA's headers come with two of the pinned packages; they are never part of this repository.
+export_header_folder() {
+    CUDA_INCLUDE_DIR=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+    export CUDA_INCLUDE_DIR=$CUDA_INCLUDE_DIR/nvidia/cu13/include
+}
+
+build_release() {
+    need cargo "install Rust with rustup"
+    cargo build --release --workspace --locked
+}
+
+build_c_tests() {
+    need cc "install a C compiler"
+    cmake -S tests/c -B target/c-tests --log-level=WARNING -G Ninja \
+        -DCUDA_INCLUDE_DIR="$CUDA_INCLUDE_DIR" >/dev/null
+    cmake --build target/c-tests -- --quiet
+}

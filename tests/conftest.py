@@ -1,0 +1,26 @@
+import pytest
+
+from harness.machine import MODES, Machine
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
+
+
+@pytest.fixture
+def machine():
+    """A simulated machine with its own ledger and configuration folder."""
+    with Machine() as fresh:
+        yield fresh
+
+
+@pytest.fixture(params=list(MODES))
+def mode(request, machine):
+    """Repeats a test under each pool mode, which it sets for every program on `machine`."""
+    machine.env.update(MODES[request.param])
+    return request.param

@@ -1,0 +1,135 @@
+//! A group's place in the tree.
+
+use crate::settings::parse::BadValue;
+use crate::text;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::str::FromStr;
+
+/// Names joined by `/`, such as `lab/training`. The default is the root. It holds no control character.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct GroupPath(String);
+
+impl GroupPath {
+    pub const MAX_LEVELS: usize = 16;
+    pub const MAX_BYTES: usize = 255;
+
+    /// Empty for the root.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.split_terminator('/')
+    }
+
+    pub fn depth(&self) -> usize {
+        self.names().count()
+    }
+
+    /// The group `depth` levels below the root on the way to this one.
+    pub fn ancestor(&self, depth: usize) -> Self {
+        Self(self.names().take(depth).collect::<Vec<_>>().join("/"))
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        Some(self.ancestor(self.depth().checked_sub(1)?))
+    }
+
+    /// Whether `other` is this group or lies below it.
+    pub fn contains(&self, other: &Self) -> bool {
+        let rest = other.0.strip_prefix(&self.0);
+        rest.is_some_and(|rest| self.is_root() || rest.is_empty() || rest.starts_with('/'))
+    }
+
+    pub fn join(&self, below: &str) -> Result<Self, BadValue> {
+        format!("{}/{below}", self.0).parse()
+    }
+}
+
+impl FromStr for GroupPath {
+    type Err = BadValue;
+
+    fn from_str(typed: &str) -> Result<Self, BadValue> {
+        let bad = |reason: &str| Err(BadValue::new(reason, "lab/training"));
+        let names = typed.split('/').map(str::trim);
+        let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
+        let path = names.join("/");
+        if path.contains(text::is_active) {
+            bad("a group's name cannot hold control characters")
+        } else if path.contains(char::REPLACEMENT_CHARACTER) {
+            bad("a group's name must be UTF-8 text")
+        } else if names.iter().any(|name| matches!(*name, "." | "..")) {
+            bad("\".\" and \"..\" are not names of groups")
+        } else if path.starts_with('@') {
+            bad("a leading @ marks a user, not a group")
+        } else if names.len() > Self::MAX_LEVELS {
+            bad(&format!(
+                "groups nest at most {} levels deep",
+                Self::MAX_LEVELS
+            ))
+        } else if path.len() > Self::MAX_BYTES {
+            bad(&format!(
+                "a group's path is at most {} bytes",
+                Self::MAX_BYTES
+            ))
+        } else {
+            Ok(Self(path))
+        }
+    }
+}
+
+impl TryFrom<String> for GroupPath {
+    type Error = BadValue;
+
+    fn try_from(typed: String) -> Result<Self, BadValue> {
+        typed.parse()
+    }
+}
+
+impl fmt::Display for GroupPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(if self.is_root() { "/" } else { &self.0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path(typed: &str) -> GroupPath {
+        typed.parse().unwrap()
+    }
+
+    #[test]
+    fn stray_slashes_and_spaces_name_the_same_group() {
+        assert_eq!(path(" /lab // training/ "), path("lab/training"));
+        assert_eq!(path("/"), GroupPath::default());
+    }
+
+    #[test]
+    fn a_group_contains_its_subtree_and_not_a_sibling_with_a_longer_name() {
+        assert!(path("lab").contains(&path("lab/a")) && path("lab").contains(&path("lab")));
+        assert!(path("/").contains(&path("lab")));
+        assert!(!path("lab").contains(&path("labs")));
+    }
+
+    #[test]
+    fn paths_past_the_bounds_or_with_tricks_are_refused() {
+        assert_eq!(path(&"a/".repeat(16)).depth(), 16);
+        for typed in [
+            &"a/".repeat(17),
+            &"a".repeat(256),
+            "a/../b",
+            "a\x1b[0m",
+            "@bo",
+        ] {
+            assert!(typed.parse::<GroupPath>().is_err(), "{typed:?}");
+        }
+    }
+}

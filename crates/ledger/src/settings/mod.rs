@@ -1,0 +1,289 @@
+//! What a process is told by its environment and by the machine's and the user's files.
+
+mod command;
+pub mod config;
+mod limit;
+pub mod parse;
+mod places;
+mod reader;
+mod table;
+
+pub use limit::{DeviceInfo, Limit};
+pub use places::Places;
+
+use crate::GroupPath;
+use crate::text::{printable, quoted, suggestion};
+use config::{Config, Scope};
+use cuota_policy::{Bytes, floor::Floor};
+use parse::BadValue;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+use table::{OTHER_VARIABLES, SETTINGS};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PoolMode {
+    #[default]
+    Native,
+    Movable,
+    Off,
+}
+
+impl PoolMode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Movable => "movable",
+            Self::Off => "off",
+        }
+    }
+}
+
+impl FromStr for PoolMode {
+    type Err = BadValue;
+
+    fn from_str(typed: &str) -> Result<Self, BadValue> {
+        parse::choice(
+            typed,
+            &[Self::Native, Self::Movable, Self::Off].map(|mode| (mode.name(), mode)),
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FreeMode {
+    #[default]
+    Sync,
+    Deferred,
+}
+
+impl FromStr for FreeMode {
+    type Err = BadValue;
+
+    fn from_str(typed: &str) -> Result<Self, BadValue> {
+        parse::choice(typed, &[("sync", Self::Sync), ("deferred", Self::Deferred)])
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub max: Limit,
+    pub floor: Floor,
+    pub group: GroupPath,
+    pub group_max: Limit,
+    pub pool: PoolMode,
+    pub free: FreeMode,
+    /// Absolute. `None` is the machine's folder if there is one, or else the user's.
+    pub state_dir: Option<PathBuf>,
+    pub log: bool,
+    pub trace: Option<PathBuf>,
+    pub poison: bool,
+    pub idle_trim: Duration,
+    pub nvml_real: bool,
+    pub charge_managed: bool,
+    /// Refusals are not printed.
+    pub quiet: bool,
+    /// What to charge for a context where it cannot be measured.
+    pub context_size: Option<Bytes>,
+    /// Printable lines, without a prefix.
+    pub warnings: Vec<String>,
+    pub places: Places,
+    /// The `group_max` of the machine's file, with the depth of the group that it names.
+    pub(crate) machine_group_max: (usize, Limit),
+    pub(crate) machine: Config,
+    pub(crate) user: Config,
+}
+
+/// One printable line that names the variable or the file's line, the value, and a right example.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SettingsError(pub(crate) String);
+
+impl fmt::Display for SettingsError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for SettingsError {}
+
+/// A setuid program's environment comes from someone with fewer rights.
+fn environment_is_trusted() -> bool {
+    // SAFETY: only reads the auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_SECURE) == 0 }
+}
+
+fn environment() -> Vec<(String, String)> {
+    let text = |os: std::ffi::OsString| os.to_string_lossy().into_owned();
+    let variables = std::env::vars_os().filter(|_| environment_is_trusted());
+    variables
+        .map(|(name, value)| (text(name), text(value)))
+        .collect()
+}
+
+/// Service files and `docker --env-file` pass quotes on as part of the value.
+fn unquoted(value: &str) -> &str {
+    let value = value.trim();
+    let inside = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or(inside('\'')).unwrap_or(value).trim()
+}
+
+impl Settings {
+    /// This process's settings. Keeps nothing between calls.
+    pub fn load() -> Result<Self, SettingsError> {
+        Self::resolve(Places::find(), &environment(), &command::own_names())
+    }
+
+    /// The settings that this command line would have if this process started it.
+    pub fn load_for(command: &[String]) -> Result<Self, SettingsError> {
+        Self::resolve(Places::find(), &environment(), &command::names(command))
+    }
+
+    /// Enough to find the state folder when [`Settings::load`] fails: bad values are skipped.
+    pub fn load_leniently() -> Self {
+        Self::gather(Places::find(), &environment(), &command::own_names()).0
+    }
+
+    /// `command_names` are the names that the program goes by, from the most general.
+    pub fn resolve(
+        places: Places,
+        variables: &[(String, String)],
+        command_names: &[String],
+    ) -> Result<Self, SettingsError> {
+        let (settings, errors) = Self::gather(places, variables, command_names);
+        errors
+            .into_iter()
+            .next()
+            .map_or(Ok(settings), |line| Err(SettingsError(line)))
+    }
+
+    fn defaults(places: Places) -> Self {
+        Self {
+            max: Limit::default(),
+            floor: Floor::default(),
+            group: GroupPath::default(),
+            group_max: Limit::default(),
+            pool: PoolMode::default(),
+            free: FreeMode::default(),
+            state_dir: None,
+            log: false,
+            trace: None,
+            poison: false,
+            idle_trim: Duration::from_secs(1),
+            nvml_real: false,
+            charge_managed: true,
+            quiet: false,
+            context_size: None,
+            warnings: Vec::new(),
+            places,
+            machine_group_max: Default::default(),
+            machine: Config::default(),
+            user: Config::default(),
+        }
+    }
+
+    fn gather(
+        places: Places,
+        variables: &[(String, String)],
+        names: &[String],
+    ) -> (Self, Vec<String>) {
+        let machine = Config::read(&places.machine_file, Scope::Machine);
+        let user = places.user_file.as_ref();
+        let user = user.map_or_else(Config::default, |file| Config::read(file, Scope::User));
+        let mut settings = Self::defaults(places);
+        let mut errors = Vec::new();
+        for problem in machine.problems.iter().chain(&user.problems) {
+            match problem.severity {
+                config::Severity::Error => errors.push(problem.to_string()),
+                config::Severity::Ignored => settings.warnings.push(problem.to_string()),
+                config::Severity::Advice => {}
+            }
+        }
+        machine.apply(&mut settings, names);
+        let bounds = settings.clone();
+        user.apply(&mut settings, names);
+        for (name, value) in variables {
+            errors.extend(settings.apply_variable(name, unquoted(value)).err());
+        }
+        errors.extend(settings.hold_to(&bounds, &machine, names).err());
+        (
+            Self {
+                machine,
+                user,
+                ..settings
+            },
+            errors,
+        )
+    }
+
+    fn apply_variable(&mut self, name: &str, value: &str) -> Result<(), String> {
+        if value.is_empty() {
+            return Ok(());
+        }
+        if let Some(setting) = SETTINGS.iter().find(|setting| setting.variable == name) {
+            return (setting.apply)(self, value).map_err(|BadValue { reason, example }| {
+                format!(
+                    "{name}={}: {reason}; for example {name}={example}",
+                    quoted(value)
+                )
+            });
+        }
+        let upper = name.to_uppercase();
+        let looks_ours = ["CUOTA_", "AIS_MINMEM"]
+            .iter()
+            .any(|start| upper.starts_with(start));
+        if looks_ours && !OTHER_VARIABLES.contains(&name) {
+            let known = SETTINGS
+                .iter()
+                .map(|setting| setting.variable)
+                .chain(OTHER_VARIABLES);
+            let hint = suggestion(name, known.map(String::from));
+            self.warnings.push(format!(
+                "{} is not a setting and has no effect{hint}",
+                printable(name)
+            ));
+        }
+        Ok(())
+    }
+
+    /// Takes back whatever would loosen `bounds`, the settings as the machine's file left them.
+    fn hold_to(&mut self, bounds: &Self, machine: &Config, names: &[String]) -> Result<(), String> {
+        self.max = bounds.max.clone().and(&self.max);
+        self.context_size = self.context_size.max(bounds.context_size);
+        self.charge_managed |= bounds.charge_managed && machine.sets("CUOTA_MANAGED", names);
+        self.floor = tighter_floor(self.floor, bounds.floor);
+        if !bounds.group.contains(&self.group) {
+            let nested = bounds.group.join(self.group.as_str());
+            self.group =
+                nested.map_err(|bad| format!("CUOTA_GROUP under \"{}\": {bad}", bounds.group))?;
+        }
+        self.machine_group_max = (bounds.group.depth(), bounds.group_max.clone());
+        // In a ledger of their own, processes would not be counted with the rest.
+        let has_shared_limits =
+            bounds.state_dir.is_some() || bounds.group_max.is_set() || machine.limits_groups();
+        if has_shared_limits && self.state_dir != bounds.state_dir {
+            let file = printable(&self.places.machine_file.to_string_lossy());
+            self.warnings.push(format!(
+                "CUOTA_STATE_DIR has no effect, because {file} holds all processes to one ledger"
+            ));
+            self.state_dir = bounds.state_dir.clone();
+        }
+        Ok(())
+    }
+}
+
+/// An amount outranks percentages, and the smaller percentage wins, so a field that the machine
+/// left out could lower its floor. Only the fields that it set can be raised.
+fn tighter_floor(wanted: Floor, bound: Floor) -> Floor {
+    if bound == Floor::default() {
+        return wanted;
+    }
+    let raised = |bound: Option<f64>, wanted: Option<f64>| Some(bound?.max(wanted?));
+    Floor {
+        free: bound.free.and(bound.free.max(wanted.free)),
+        percent_of_total: raised(bound.percent_of_total, wanted.percent_of_total),
+        percent_of_free: raised(bound.percent_of_free, wanted.percent_of_free),
+    }
+}

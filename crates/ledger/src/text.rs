@@ -1,0 +1,63 @@
+//! Keeps users' text inert wherever it is shown.
+
+/// Whether a terminal would act on this character, or reorder the line around it.
+pub(crate) fn is_active(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` on one line, with control characters spelt out as `\n` or `\u{1b}`.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_active(character) {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// At most `limit` bytes of `text`, and an ellipsis if there was more.
+pub(crate) fn shortened(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(limit)])
+}
+
+/// A value as a message repeats it.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("\"{}\"", printable(&shortened(text, 120)))
+}
+
+/// "; did you mean X?" if one of `known` is within a slip or two of `typed`.
+pub(crate) fn suggestion(typed: &str, known: impl IntoIterator<Item = String>) -> String {
+    let typed = shortened(typed, 64).to_lowercase();
+    known
+        .into_iter()
+        .map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name))
+        .filter(|(slips, name)| *slips <= 2 || typed.starts_with(&name.to_lowercase()))
+        .min()
+        .map_or_else(String::new, |(_, name)| format!("; did you mean {name}?"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_line_breaks_are_spelt_out_and_letters_are_kept() {
+        assert_eq!(
+            printable("año\n\x1b[2J\u{9b}\u{202e}"),
+            r"año\n\u{1b}[2J\u{9b}\u{202e}"
+        );
+    }
+
+    #[test]
+    fn shortening_never_splits_a_character() {
+        assert_eq!(shortened("añb", 2), "a…");
+        assert_eq!(shortened("añb", 4), "añb");
+    }
+}

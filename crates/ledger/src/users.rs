@@ -1,0 +1,71 @@
+//! Unix users.
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+pub type Uid = u32;
+
+pub(crate) const ROOT: Uid = 0;
+
+/// The user that files made by this process belong to.
+pub fn current_user() -> Uid {
+    // SAFETY: takes no argument and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+/// The user's login name, or their number if they have none.
+pub fn user_name(uid: Uid) -> String {
+    by_uid(uid).map_or_else(|| uid.to_string(), |entry| entry.name)
+}
+
+pub(crate) fn home(uid: Uid) -> Option<PathBuf> {
+    by_uid(uid).map(|entry| entry.home)
+}
+
+/// The user with this login name or number.
+pub(crate) fn find(name: &str) -> Option<Uid> {
+    name.parse().ok().or_else(|| {
+        let name = CString::new(name).ok()?;
+        // SAFETY: `look_up` passes valid places, and `name` outlives the call.
+        let entry = look_up(|entry, buffer, len, found| unsafe {
+            libc::getpwnam_r(name.as_ptr(), entry, buffer, len, found)
+        });
+        entry.map(|entry| entry.uid)
+    })
+}
+
+struct Entry {
+    uid: Uid,
+    name: String,
+    home: PathBuf,
+}
+
+fn by_uid(uid: Uid) -> Option<Entry> {
+    // SAFETY: `look_up` passes valid places.
+    look_up(|entry, buffer, len, found| unsafe { libc::getpwuid_r(uid, entry, buffer, len, found) })
+}
+
+fn look_up(
+    call: impl FnOnce(*mut libc::passwd, *mut c_char, usize, *mut *mut libc::passwd) -> c_int,
+) -> Option<Entry> {
+    let mut entry = MaybeUninit::uninit();
+    let mut buffer = vec![0; 16 << 10];
+    let mut found = std::ptr::null_mut();
+    call(
+        entry.as_mut_ptr(),
+        buffer.as_mut_ptr(),
+        buffer.len(),
+        &mut found,
+    );
+    // SAFETY: `found` is null, or points to `entry`, filled in.
+    let entry = unsafe { found.as_ref() }?;
+    // SAFETY: a field that is not null is a C string in `buffer`.
+    let field = |text: *mut c_char| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
+    Some(Entry {
+        uid: entry.pw_uid,
+        name: field(entry.pw_name)?.to_string_lossy().into_owned(),
+        home: OsStr::from_bytes(field(entry.pw_dir)?.to_bytes()).into(),
+    })
+}

@@ -1,0 +1,29 @@
+//! Where blocks go: size classes, slabs, good fit, and the two backings under them.
+
+pub mod classes;
+pub mod movable;
+mod native;
+pub mod paging;
+pub mod relocation;
+mod slabs;
+mod store;
+mod tlsf;
+
+pub use movable::Movable;
+pub use native::Native;
+pub use slabs::{Slabs, Span, SpanId};
+pub use store::{Backing, Block, Ending, Kind, Lookup, Store, Trim};
+
+use crate::Bytes;
+
+/// Every block starts at a multiple of this, as the driver's do.
+pub const ALIGNMENT: Bytes = Bytes(512);
+
+/// The unit in which the device hands out memory.
+pub const GRANULE: Bytes = Bytes::mib(2);
+
+/// The driver packs requests up to this size into shared granules, and rounds larger ones.
+pub const LARGEST_SHARED: Bytes = Bytes::mib(1);
+
+/// Ends a list that is linked by indices.
+const NONE: u32 = u32::MAX;

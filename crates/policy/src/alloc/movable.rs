@@ -1,0 +1,280 @@
+//! The `movable` backing: blocks packed in one range of addresses, with physical pages mapped under
+//! the 2 MiB granules that are in use.
+//!
+//! Invariants: a granule's `users` counts the blocks whose footprint touches it; a page's `used` counts
+//! its granules that have users; pages never overlap. A page that is being changed is in no table, so
+//! whoever wants its addresses meanwhile finds them unbacked and waits.
+
+use super::store::{Kind, Trim};
+use super::tlsf::{ExtentId, Tlsf};
+use super::{ALIGNMENT, GRANULE};
+use crate::{Bytes, DeviceAddr};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+/// Blackwell's tensor memory accelerator may read this far from a tensor's start, whatever its size.
+pub const OVERREAD: Bytes = Bytes::kib(128);
+
+/// Consecutive granules, counted from the start of the pool's addresses.
+pub type Granules = Range<u32>;
+
+pub fn bytes_of(granules: &Granules) -> Bytes {
+    Bytes(granules.len() as u64 * GRANULE.0)
+}
+
+/// Where a page's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Device,
+    /// Host memory mapped at the page's address: slow, but the program runs.
+    Host,
+    /// Plain host memory, with nothing at the page's address.
+    Stash,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Page {
+    pub handle: u64,
+    pub granules: Granules,
+    pub place: Place,
+    /// Whether access to the mapping has been granted.
+    pub granted: bool,
+}
+
+impl Page {
+    pub fn size(&self) -> Bytes {
+        bytes_of(&self.granules)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Tenancy {
+    pub page: Page,
+    pub used: u32,
+    pub idle_since_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Granule {
+    pub users: u32,
+    /// The first granule of the page that is here.
+    pub page: Option<u32>,
+}
+
+#[derive(Debug)]
+pub struct Movable {
+    base: DeviceAddr,
+    len: Bytes,
+    space: Tlsf,
+    starts: BTreeSet<DeviceAddr>,
+    /// Reaches only as far as addresses have been used.
+    granules: Vec<Granule>,
+    pub(super) pages: FxHashMap<u32, Tenancy>,
+    /// The granules under each block that is known outside the process.
+    pub(super) guards: FxHashMap<DeviceAddr, Granules>,
+    held: Bytes,
+    pub(super) in_use: u32,
+    pub(super) high_water: u32,
+}
+
+impl Movable {
+    /// `base` and `len` are multiples of the granule.
+    pub fn new(base: DeviceAddr, len: Bytes) -> Self {
+        let mut space = Tlsf::default();
+        space.add_region(base, len - GRANULE);
+        Self {
+            base,
+            len,
+            space,
+            starts: BTreeSet::new(),
+            granules: Vec::new(),
+            pages: FxHashMap::default(),
+            guards: FxHashMap::default(),
+            held: Bytes::ZERO,
+            in_use: 0,
+            high_water: 0,
+        }
+    }
+
+    pub fn address_of(&self, granule: u32) -> DeviceAddr {
+        self.base + bytes_of(&(0..granule))
+    }
+
+    /// All the granules that the pool has addresses for.
+    pub fn extent(&self) -> Granules {
+        0..(self.len.0 / GRANULE.0) as u32
+    }
+
+    /// The granules that must be mapped while a block or span lives.
+    pub fn footprint(&self, start: DeviceAddr, size: Bytes, kind: Kind) -> Granules {
+        let reach = match kind {
+            Kind::Block => size.max(OVERREAD),
+            Kind::Span => size + OVERREAD,
+        };
+        let offset = start.0 - self.base.0;
+        (offset / GRANULE.0) as u32..(offset + reach.0).div_ceil(GRANULE.0) as u32
+    }
+
+    pub fn held(&self) -> Bytes {
+        self.held
+    }
+
+    pub fn cached(&self) -> Bytes {
+        self.empty_pages().map(|empty| empty.page.size()).sum()
+    }
+
+    /// Bytes of pages that are not on the device.
+    pub fn away(&self) -> Bytes {
+        let away = self.pages().filter(|page| page.place != Place::Device);
+        away.map(Page::size).sum()
+    }
+
+    pub fn pages(&self) -> impl Iterator<Item = &Page> {
+        self.pages.values().map(|tenancy| &tenancy.page)
+    }
+
+    /// The pages under `granules`, in address order.
+    pub fn pages_under(&self, granules: Granules) -> Vec<Page> {
+        let mut firsts: Vec<u32> = granules
+            .filter_map(|index| self.granule(index).page)
+            .collect();
+        firsts.dedup();
+        let tenancies = firsts.iter().filter_map(|first| self.pages.get(first));
+        tenancies.map(|tenancy| tenancy.page.clone()).collect()
+    }
+
+    pub fn insert(&mut self, page: Page, now_ms: u64) {
+        if page.place == Place::Device {
+            self.held += page.size();
+        }
+        let mut used = 0;
+        for granule in self.granules_mut(&page.granules) {
+            granule.page = Some(page.granules.start);
+            used += u32::from(granule.users > 0);
+        }
+        let tenancy = Tenancy {
+            page,
+            used,
+            idle_since_ms: now_ms,
+        };
+        self.pages.insert(tenancy.page.granules.start, tenancy);
+    }
+
+    pub fn remove(&mut self, first: u32) -> Option<Page> {
+        let page = self.pages.remove(&first)?.page;
+        if page.place == Place::Device {
+            self.held -= page.size();
+        }
+        for granule in self.granules_mut(&page.granules) {
+            granule.page = None;
+        }
+        Some(page)
+    }
+
+    pub fn set_granted(&mut self, granules: Granules) {
+        for page in self.pages_under(granules) {
+            if let Some(tenancy) = self.pages.get_mut(&page.granules.start) {
+                tenancy.page.granted = true;
+            }
+        }
+    }
+
+    /// Keeps the pages under a block where they are until the block's memory is given back.
+    pub fn guard(&mut self, start: DeviceAddr, size: Bytes) -> Granules {
+        let granules = self.footprint(start, size, Kind::Block);
+        self.guards.insert(start, granules.clone());
+        granules
+    }
+
+    pub fn unguard(&mut self, start: DeviceAddr) {
+        self.guards.remove(&start);
+    }
+
+    /// The first granule of the empty page that `trim` asks for next: the longest idle.
+    pub fn victim(&self, trim: Trim) -> Option<u32> {
+        let mut empty = self.pages.values().filter(|tenancy| tenancy.used == 0);
+        let wasted = empty.find(|tenancy| tenancy.page.place != Place::Device);
+        let idlest = || {
+            let rank =
+                |empty: &&Tenancy| (empty.idle_since_ms, u32::MAX - empty.page.granules.start);
+            let idlest = self.empty_pages().min_by_key(rank)?;
+            trim.takes(self.cached(), idlest.idle_since_ms)
+                .then_some(idlest)
+        };
+        Some(wasted.or_else(idlest)?.page.granules.start)
+    }
+
+    pub(super) fn take(&mut self, size: Bytes, kind: Kind) -> Option<(DeviceAddr, ExtentId, bool)> {
+        let (extent, start) = self.space.take(size.round_up(ALIGNMENT))?;
+        self.starts.insert(start);
+        let footprint = self.footprint(start, size, kind);
+        self.granules_mut(&footprint);
+        let mut backed = true;
+        for granule in &mut self.granules[footprint.start as usize..footprint.end as usize] {
+            granule.users += 1;
+            let first_user = u32::from(granule.users == 1);
+            self.in_use += first_user;
+            match granule.page.and_then(|first| self.pages.get_mut(&first)) {
+                Some(tenancy) => {
+                    tenancy.used += first_user;
+                    backed &= tenancy.page.granted;
+                }
+                None => backed = false,
+            }
+        }
+        Some((start, extent, backed))
+    }
+
+    pub(super) fn give(
+        &mut self,
+        start: DeviceAddr,
+        size: Bytes,
+        kind: Kind,
+        extent: ExtentId,
+        now_ms: u64,
+    ) {
+        self.space.give(extent);
+        self.starts.remove(&start);
+        // Only here is the mark known to be real: a request that was refused also counts as in use.
+        let on_device = (self.held.0 / GRANULE.0) as u32;
+        self.high_water = self.high_water.max(self.in_use.min(on_device));
+        let footprint = self.footprint(start, size, kind);
+        for granule in &mut self.granules[footprint.start as usize..footprint.end as usize] {
+            granule.users -= 1;
+            if granule.users > 0 {
+                continue;
+            }
+            self.in_use -= 1;
+            if let Some(tenancy) = granule.page.and_then(|first| self.pages.get_mut(&first)) {
+                tenancy.used -= 1;
+                tenancy.idle_since_ms = now_ms;
+            }
+        }
+    }
+
+    /// Where a block that holds `addr` would start, or `None` if the address is not ours.
+    pub(super) fn start_of(&self, addr: DeviceAddr) -> Option<DeviceAddr> {
+        addr.offset_in(self.base, self.len)?;
+        Some(*self.starts.range(..=addr).next_back().unwrap_or(&self.base))
+    }
+
+    pub(super) fn granule(&self, index: u32) -> Granule {
+        self.granules
+            .get(index as usize)
+            .copied()
+            .unwrap_or_default()
+    }
+
+    pub(super) fn empty_pages(&self) -> impl Iterator<Item = &Tenancy> {
+        let tenancies = self.pages.values();
+        tenancies.filter(|tenancy| tenancy.used == 0 && tenancy.page.place == Place::Device)
+    }
+
+    fn granules_mut(&mut self, range: &Granules) -> &mut [Granule] {
+        if self.granules.len() < range.end as usize {
+            self.granules.resize(range.end as usize, Granule::default());
+        }
+        &mut self.granules[range.start as usize..range.end as usize]
+    }
+}

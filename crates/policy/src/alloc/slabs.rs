@@ -1,0 +1,344 @@
+//! Slabs: spans of equal slots, tracked by bitmaps. Taking and giving back a slot are constant time.
+//!
+//! Invariants: a slot is free, live, or neither (retired: freed, but not yet safe to reuse). A span is
+//! on its class's list exactly when it has a free slot. A class keeps at most one unused span, its spare.
+
+use super::NONE;
+use super::classes::{Class, ClassUse, SLAB_CLASSES};
+use super::store::{Block, Ending, Lookup};
+use crate::{Bytes, DeviceAddr};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SpanId(pub u32);
+
+/// A span that is no longer needed, to go back to the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub id: SpanId,
+    pub base: DeviceAddr,
+    pub len: Bytes,
+}
+
+#[derive(Debug)]
+struct Slab {
+    base: DeviceAddr,
+    free: u64,
+    live: u64,
+    marked: u64,
+    /// By how much each slot is larger than its request. Empty once the span has gone back.
+    slack: Box<[u16]>,
+    slot_size: u32,
+    previous: u32,
+    next: u32,
+    class: Class,
+}
+
+impl Slab {
+    #[inline]
+    fn len(&self) -> Bytes {
+        Bytes(u64::from(self.slot_size) * self.slack.len() as u64)
+    }
+
+    #[inline]
+    fn unused(&self) -> bool {
+        self.free == u64::MAX >> (64 - self.slack.len())
+    }
+
+    /// The slot that holds `addr`, and whether `addr` is its start.
+    #[inline]
+    fn slot_at(&self, addr: DeviceAddr) -> Option<(usize, bool)> {
+        let offset = addr.offset_in(self.base, self.len())?.0 as u32;
+        let slot = offset / self.slot_size;
+        Some((slot as usize, offset == slot * self.slot_size))
+    }
+
+    #[inline]
+    fn block(&self, slot: usize) -> Block {
+        Block {
+            start: DeviceAddr(self.base.0 + slot as u64 * u64::from(self.slot_size)),
+            size: Bytes(u64::from(self.slot_size - u32::from(self.slack[slot]))),
+            marked: self.marked >> slot & 1 == 1,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Shelf {
+    first: u32,
+    spare: u32,
+    live: u64,
+    allocations: u64,
+    frees: u64,
+}
+
+#[derive(Debug)]
+pub struct Slabs {
+    shelves: [Shelf; SLAB_CLASSES],
+    slabs: Vec<Slab>,
+    vacant: Vec<u32>,
+}
+
+impl Default for Slabs {
+    fn default() -> Self {
+        let shelf = Shelf {
+            first: NONE,
+            spare: NONE,
+            live: 0,
+            allocations: 0,
+            frees: 0,
+        };
+        Self {
+            shelves: [shelf; SLAB_CLASSES],
+            slabs: Vec::new(),
+            vacant: Vec::new(),
+        }
+    }
+}
+
+impl Slabs {
+    /// A slot of `class` for a request of `size`, which must belong to that class.
+    #[inline]
+    pub fn take(&mut self, class: Class, size: Bytes) -> Option<DeviceAddr> {
+        let shelf = self.shelves.get_mut(class.index())?;
+        let id = shelf.first;
+        let slab = self.slabs.get_mut(id as usize)?;
+        let slot = slab.free.trailing_zeros();
+        slab.free &= slab.free - 1;
+        slab.live |= 1 << slot;
+        slab.slack[slot as usize] = (u64::from(slab.slot_size) - size.0) as u16;
+        let addr = DeviceAddr(slab.base.0 + u64::from(slot * slab.slot_size));
+        shelf.live += size.0;
+        shelf.allocations += 1;
+        if shelf.spare == id {
+            shelf.spare = NONE;
+        }
+        if slab.free == 0 {
+            self.unlink(id);
+        }
+        Some(addr)
+    }
+
+    /// The id that the next span will get.
+    pub fn next_id(&self) -> SpanId {
+        SpanId(self.vacant.last().map_or(self.slabs.len() as u32, |id| *id))
+    }
+
+    /// Adds `class.span_len()` bytes at `base`. The next slot of the class comes from them.
+    pub fn add(&mut self, class: Class, base: DeviceAddr) -> SpanId {
+        let slab = Slab {
+            base,
+            free: u64::MAX >> (64 - class.slots()),
+            live: 0,
+            marked: 0,
+            slack: vec![0; class.slots() as usize].into(),
+            slot_size: class.size().0 as u32,
+            previous: NONE,
+            next: NONE,
+            class,
+        };
+        let id = self.next_id();
+        match self.vacant.pop() {
+            Some(vacant) => self.slabs[vacant as usize] = slab,
+            None => self.slabs.push(slab),
+        }
+        self.link(id.0);
+        id
+    }
+
+    /// Frees a live, unmarked block in one step. Anything else is left alone and gives `Err`.
+    #[inline]
+    pub fn give(&mut self, id: SpanId, addr: DeviceAddr) -> Result<Option<Span>, Ending> {
+        let slab = self.slabs.get(id.0 as usize).ok_or(Ending::Foreign)?;
+        let (slot, at_start) = slab.slot_at(addr).ok_or(Ending::Foreign)?;
+        if !at_start || (slab.live & !slab.marked) >> slot & 1 == 0 {
+            return Err(Ending::Invalid);
+        }
+        self.end(id.0, slot);
+        Ok(self.release(id.0, slot))
+    }
+
+    /// Ends a live block's life without making its slot available.
+    pub fn retire(&mut self, id: SpanId, addr: DeviceAddr) -> Ending {
+        match self.locate(id, addr) {
+            None => Ending::Foreign,
+            Some((slab, slot, true)) if slab.live >> slot & 1 == 1 => {
+                let block = slab.block(slot);
+                self.end(id.0, slot);
+                Ending::Retired(block)
+            }
+            Some(_) => Ending::Invalid,
+        }
+    }
+
+    /// Makes a retired slot available.
+    pub fn recycle(&mut self, id: SpanId, addr: DeviceAddr) -> Option<Span> {
+        let (slab, slot, _) = self.locate(id, addr)?;
+        let retired = (slab.live | slab.free) >> slot & 1 == 0;
+        retired.then(|| self.release(id.0, slot))?
+    }
+
+    /// What lies at `addr`. With `mark`, a live block is marked, so that its end is noticed.
+    pub fn find(&mut self, id: SpanId, addr: DeviceAddr, mark: bool) -> Lookup {
+        let Some((slab, slot, _)) = self.locate(id, addr) else {
+            return Lookup::Foreign;
+        };
+        let block = slab.block(slot);
+        if slab.live >> slot & 1 == 0 || addr.offset_in(block.start, block.size).is_none() {
+            return Lookup::Dead;
+        }
+        self.slabs[id.0 as usize].marked |= u64::from(mark) << slot;
+        Lookup::Live(block)
+    }
+
+    /// Gives up the spare span of every class.
+    pub fn take_spares(&mut self) -> Vec<Span> {
+        let spares = self
+            .shelves
+            .each_mut()
+            .map(|shelf| std::mem::replace(&mut shelf.spare, NONE));
+        let spares = spares.into_iter().filter(|id| *id != NONE);
+        spares.map(|id| self.remove(id)).collect()
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        let slabs = (0..).zip(&self.slabs);
+        slabs
+            .filter(|(_, slab)| !slab.slack.is_empty())
+            .map(|(id, slab)| Span {
+                id: SpanId(id),
+                base: slab.base,
+                len: slab.len(),
+            })
+    }
+
+    /// Adds these slabs' figures to `classes`. Counting free slots walks the lists, so it is optional.
+    pub fn report(&self, classes: &mut [ClassUse], count_free_slots: bool) {
+        for (shelf, class) in self.shelves.iter().zip(classes) {
+            class.live += Bytes(shelf.live);
+            class.allocations += shelf.allocations;
+            class.frees += shelf.frees;
+            let mut next = if count_free_slots { shelf.first } else { NONE };
+            while let Some(slab) = self.slabs.get(next as usize) {
+                class.cached += Bytes(u64::from(slab.free.count_ones() * slab.slot_size));
+                next = slab.next;
+            }
+        }
+    }
+
+    fn locate(&self, id: SpanId, addr: DeviceAddr) -> Option<(&Slab, usize, bool)> {
+        let slab = self.slabs.get(id.0 as usize)?;
+        let (slot, at_start) = slab.slot_at(addr)?;
+        Some((slab, slot, at_start))
+    }
+
+    #[inline]
+    fn end(&mut self, id: u32, slot: usize) {
+        let slab = &mut self.slabs[id as usize];
+        slab.live &= !(1 << slot);
+        slab.marked &= !(1 << slot);
+        let shelf = &mut self.shelves[slab.class.index()];
+        shelf.live -= slab.block(slot).size.0;
+        shelf.frees += 1;
+    }
+
+    #[inline]
+    fn release(&mut self, id: u32, slot: usize) -> Option<Span> {
+        let slab = &mut self.slabs[id as usize];
+        let was_full = slab.free == 0;
+        slab.free |= 1 << slot;
+        if was_full {
+            self.link(id);
+        } else if slab.unused() {
+            let spare = &mut self.shelves[slab.class.index()].spare;
+            if *spare != NONE {
+                return Some(self.remove(id));
+            }
+            *spare = id;
+        }
+        None
+    }
+
+    fn remove(&mut self, id: u32) -> Span {
+        self.unlink(id);
+        self.vacant.push(id);
+        let slab = &mut self.slabs[id as usize];
+        let span = Span {
+            id: SpanId(id),
+            base: slab.base,
+            len: slab.len(),
+        };
+        slab.slack = Box::default();
+        span
+    }
+
+    #[inline]
+    fn link(&mut self, id: u32) {
+        let slab = &mut self.slabs[id as usize];
+        let next = std::mem::replace(&mut self.shelves[slab.class.index()].first, id);
+        (slab.previous, slab.next) = (NONE, next);
+        if let Some(next) = self.slabs.get_mut(next as usize) {
+            next.previous = id;
+        }
+    }
+
+    #[inline]
+    fn unlink(&mut self, id: u32) {
+        let Slab {
+            previous,
+            next,
+            class,
+            ..
+        } = self.slabs[id as usize];
+        match self.slabs.get_mut(previous as usize) {
+            Some(previous) => previous.next = next,
+            None => self.shelves[class.index()].first = next,
+        }
+        if let Some(next) = self.slabs.get_mut(next as usize) {
+            next.previous = previous;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BASE: DeviceAddr = DeviceAddr(1 << 30);
+    const SIZE: Bytes = Bytes(1000);
+
+    fn one_block() -> (Slabs, SpanId, DeviceAddr) {
+        let mut slabs = Slabs::default();
+        let id = slabs.add(Class::of(SIZE), BASE);
+        let addr = slabs.take(Class::of(SIZE), SIZE).unwrap();
+        (slabs, id, addr)
+    }
+
+    #[test]
+    fn interior_and_double_frees_change_nothing() {
+        let (mut slabs, id, addr) = one_block();
+        assert_eq!(slabs.give(id, addr + Bytes(512)), Err(Ending::Invalid));
+        assert_eq!(slabs.give(id, addr), Ok(None));
+        assert_eq!(slabs.give(id, addr), Err(Ending::Invalid));
+        assert_eq!(slabs.take_spares().len(), 1);
+        assert_eq!(slabs.give(id, addr), Err(Ending::Foreign));
+    }
+
+    #[test]
+    fn a_block_ends_where_its_request_did() {
+        let (mut slabs, id, addr) = one_block();
+        let last = slabs.find(id, addr + Bytes(999), false);
+        assert!(matches!(last, Lookup::Live(block) if (block.start, block.size) == (addr, SIZE)));
+        assert_eq!(slabs.find(id, addr + SIZE, false), Lookup::Dead);
+    }
+
+    #[test]
+    fn a_retired_slot_is_not_handed_out_until_it_is_recycled() {
+        let (mut slabs, id, addr) = one_block();
+        slabs.find(id, addr, true);
+        assert!(matches!(slabs.retire(id, addr), Ending::Retired(block) if block.marked));
+        assert_ne!(slabs.take(Class::of(SIZE), SIZE), Some(addr));
+        slabs.recycle(id, addr);
+        assert_eq!(slabs.take(Class::of(SIZE), SIZE), Some(addr));
+        assert!(matches!(slabs.find(id, addr, false), Lookup::Live(block) if !block.marked));
+    }
+}

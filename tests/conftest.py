@@ -1,6 +1,12 @@
+import os
+import sysconfig
+
 import pytest
 
 from harness.machine import MODES, Machine
+
+# For a run of pytest by hand; scripts/test has set it already.
+os.environ.setdefault("CUDA_INCLUDE_DIR", sysconfig.get_path("purelib") + "/nvidia/cu13/include")
 
 
 def pytest_addoption(parser):

@@ -16,7 +16,7 @@ from harness.machine import C_BUILD, MODES, ROOT, SHIM, Machine, Outcome
 SKIPPED = 77
 BARE = "bare"
 OLD_DRIVERS = ("11080", "12040")
-_FLAGS = {"shim", "pooled", "sim", "drivers", "loud"}
+_FLAGS = {"shim", "pooled", "sim", "drivers", "loud", "alone"}
 
 
 @dataclass(frozen=True)

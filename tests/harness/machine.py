@@ -73,7 +73,11 @@ class Machine:
         self.env: dict[str, object] = {
             name: value for name, value in os.environ.items() if not name.startswith(_USERS_OWN)
         }
-        self.env.update(CUOTA_STATE_DIR=self.state_dir, XDG_CONFIG_HOME=self.config_home)
+        self.env.update(
+            CUOTA_STATE_DIR=self.state_dir,
+            XDG_CONFIG_HOME=self.config_home,
+            XDG_STATE_HOME=self.folder / "home-state",
+        )
         if simulated:
             (self.folder / "sim").mkdir()
             self.env.update(

@@ -60,6 +60,11 @@ size_t random_size(uint64_t *state, unsigned bits) {
     return low + random_below(state, low + 1);
 }
 
+uint64_t setting(const char *name, uint64_t otherwise) {
+    const char *text = getenv(name);
+    return text ? strtoull(text, NULL, 10) : otherwise;
+}
+
 typedef struct {
     pthread_t thread;
     unsigned index;

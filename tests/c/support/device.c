@@ -121,3 +121,29 @@ CUdeviceptr map_handle(CUmemGenericAllocationHandle handle, size_t size, int ord
     OK(cuMemSetAccess(address, size, &access, 1));
     return address;
 }
+
+void unmap(CUdeviceptr address, size_t size) {
+    OK(cuMemUnmap(address, size));
+    OK(cuMemAddressFree(address, size));
+}
+
+CUmemoryPool create_pool(int ordinal, uint64_t threshold) {
+    CUmemoryPool pool;
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = physical_on(ordinal).location};
+    OK(cuMemPoolCreate(&pool, &properties));
+    OK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold));
+    return pool;
+}
+
+CUresult launch_once(CUgraph graph, CUstream stream) {
+    CUgraphExec executable;
+    CUresult result = cuGraphInstantiate(&executable, graph, 0);
+    if (result == CUDA_SUCCESS) {
+        result = cuGraphLaunch(executable, stream);
+        OK(cuStreamSynchronize(stream));
+        OK(cuGraphExecDestroy(executable));
+    }
+    OK(cuGraphDestroy(graph));
+    return result;
+}

@@ -1,5 +1,6 @@
 #include "test.h"
 
+#include <errno.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -8,13 +9,17 @@ static bool belongs_to_the_shim(const char *variable) {
     return strncmp(variable, "LD_PRELOAD=", 11) == 0 || strncmp(variable, "CUOTA_", 6) == 0;
 }
 
-peer_t start_peer(const char *role, bool keep_shim) {
+bool is_peer(void) {
+    return strcmp(program_invocation_name, "peer") == 0;
+}
+
+peer_t start_peer(preload_t preload) {
     size_t count = 0, kept = 0;
     while (environ[count])
         count++;
     char *variables[count + 1];
     for (size_t i = 0; i < count; i++)
-        if (keep_shim || !belongs_to_the_shim(environ[i]))
+        if (preload == WITH_SHIM || !belongs_to_the_shim(environ[i]))
             variables[kept++] = environ[i];
     variables[kept] = NULL;
 
@@ -24,7 +29,7 @@ peer_t start_peer(const char *role, bool keep_shim) {
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
     peer_t peer = {.socket = ends[0]};
-    char *arguments[] = {"peer", (char *)role, NULL};
+    char *arguments[] = {"peer", NULL};
     CHECK(posix_spawn(&peer.pid, "/proc/self/exe", &actions, NULL, arguments, variables) == 0);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);

@@ -38,6 +38,8 @@ double now_s(void);
 void sleep_ms(unsigned ms);
 /* splitmix64: the same numbers on every machine. */
 uint64_t random_below(uint64_t *state, uint64_t bound);
+/* A number from the environment, where cases.txt sets it. */
+uint64_t setting(const char *name, uint64_t otherwise);
 /* Log-uniform, from 1 up to 2^bits. */
 size_t random_size(uint64_t *state, unsigned bits);
 /* Runs `body` on `count` threads, each with its index and the caller's context, and joins them. */
@@ -92,6 +94,11 @@ bool holds_words(CUdeviceptr block, size_t size, uint32_t value);
 CUmemAllocationProp physical_on(int ordinal);
 /* Maps the whole handle at a new address, readable and writable from the device. */
 CUdeviceptr map_handle(CUmemGenericAllocationHandle handle, size_t size, int ordinal);
+void unmap(CUdeviceptr address, size_t size);
+/* A pool that keeps up to `threshold` bytes when they are freed. */
+CUmemoryPool create_pool(int ordinal, uint64_t threshold);
+/* Runs the graph to its end, then destroys it. */
+CUresult launch_once(CUgraph graph, CUstream stream);
 
 /* kernels.c: crates/sim/kernels.ptx. */
 
@@ -135,8 +142,10 @@ typedef struct {
     pid_t pid;
     int socket;
 } peer_t;
-/* Runs this program again, with `role` as its argument. Its end of the socket is PARENT. */
-peer_t start_peer(const char *role, bool keep_shim);
+typedef enum { WITHOUT_SHIM, WITH_SHIM } preload_t;
+/* Runs this program again. There is_peer is true, and the other side is PARENT. */
+peer_t start_peer(preload_t preload);
+bool is_peer(void);
 #define PARENT ((peer_t){.socket = STDIN_FILENO})
 void send_bytes(peer_t to, const void *bytes, size_t size);
 void receive_bytes(peer_t from, void *bytes, size_t size);
@@ -146,5 +155,16 @@ void receive_bytes(peer_t from, void *bytes, size_t size);
 void meet(peer_t peer);
 /* The process must end with status 0. */
 void join_process(pid_t pid);
+
+/* transcript.c: for behaviour that is right when it is the bare driver's. */
+
+/* Adds a line to what this process has observed. It must hold no address. */
+void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+CUresult note_result(const char *call, CUresult result);
+#define NOTE(call) note_result(#call, call)
+/* pointers.c: notes the range and every attribute of the address `block + offset`. */
+void note_pointer(CUdeviceptr block, size_t offset);
+/* The whole of main: observes here and in a process without the shim, and fails on a difference. */
+int same_as_bare(void (*observe)(void));
 
 #endif

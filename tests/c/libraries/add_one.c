@@ -1,0 +1,2 @@
+#define ADDEND 1
+#include "wrapper.h"

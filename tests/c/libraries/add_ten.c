@@ -1,0 +1,2 @@
+#define ADDEND 10
+#include "wrapper.h"

@@ -1,0 +1,60 @@
+"""The programs in tests/clients: libraries that others wrote, used in their ordinary way."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.machine import RELEASE, ROOT, Outcome
+
+FOLDER = ROOT / "tests/clients"
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    program: str
+    # The Python module that it needs; None for a native program.
+    module: str | None
+    # What its out-of-memory error says.
+    refusal: str
+    needs_gpu: bool = False
+    variables: dict[str, str] = field(default_factory=dict)
+
+    def installed(self) -> bool:
+        try:
+            return not self.module or importlib.util.find_spec(self.module) is not None
+        except ModuleNotFoundError:
+            return False
+
+    def command(self, ceiling: int) -> list[object]:
+        """Tries to hold `ceiling` bytes, and prints what `report_of` reads."""
+        if self.module:
+            return [sys.executable, FOLDER / self.program, ceiling]
+        return [RELEASE / self.program, ceiling]
+
+
+def report_of(outcome: Outcome) -> Any:
+    return json.loads(outcome.stdout.splitlines()[-1])
+
+
+def _torch(name: str, allocator: str) -> Client:
+    variables = {"PYTORCH_CUDA_ALLOC_CONF": allocator} if allocator else {}
+    return Client(name, "with_torch.py", "torch", "OutOfMemoryError", True, variables)
+
+
+_CODE = "CUDA_ERROR_OUT_OF_MEMORY"
+CLIENTS = [
+    _torch("PyTorch", ""),
+    _torch("PyTorch, expandable segments", "expandable_segments:True"),
+    _torch("PyTorch, cudaMallocAsync", "backend:cudaMallocAsync"),
+    Client("CuPy", "with_cupy.py", "cupy", "cudaErrorMemoryAllocation", needs_gpu=True),
+    Client("JAX", "with_jax.py", "jax", "RESOURCE_EXHAUSTED", needs_gpu=True),
+    Client("cuda-bindings", "with_cuda_bindings.py", "cuda.bindings", _CODE),
+    Client("numba-cuda", "with_numba.py", "numba_cuda", _CODE),
+    Client("cuda-core", "with_cuda_core.py", "cuda.core", _CODE),
+    Client("cudarc", "cudarc-client", None, _CODE),
+]

@@ -1,0 +1,1 @@
+"""scripts/gpu-check. Standard library only, from Python 3.9."""

@@ -1,0 +1,51 @@
+"""One run of the check: its clock, its machine, and the report so far."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from harness.machine import Machine, Outcome
+
+NOT_RUN = Outcome(-1, "not run: the time was up", "", timed_out=True)
+
+
+@dataclass
+class Session:
+    simulated: bool
+    quick: bool
+    # How many programs may use the device at once.
+    workers: int = 1
+    deadline: float = 0
+    lines: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+    def time_left(self, at_most: float) -> float:
+        return max(0, min(at_most, self.deadline - time.monotonic()))
+
+    def run(
+        self, command: Sequence[object], shim: bool, timeout: float, **variables: str
+    ) -> Outcome:
+        timeout = self.time_left(timeout)
+        if not timeout:
+            return NOT_RUN
+        with Machine(self.simulated) as machine:
+            return machine.run(command, shim, timeout, **variables)
+
+    def say(self, text: str) -> None:
+        self.lines += [text, ""]
+
+    def quote(self, text: str) -> None:
+        """Adds a program's output, whose end is kept if it is long."""
+        shown = "".join(c if c.isprintable() or c == "\n" else " " for c in text[-6000:])
+        self.say("\n".join(f"    {line}" for line in shown.splitlines()))
+
+    def table(self, heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        everything = [heading, ["---"] * len(heading), *rows]
+        self.say("\n".join(f"| {' | '.join(row)} |" for row in everything))
+
+    def fail(self, what: str, detail: object) -> None:
+        self.failures.append(what)
+        self.say(f"**Failed: {what}**")
+        self.quote(str(detail))

@@ -172,6 +172,10 @@ impl Movable {
         Some(page)
     }
 
+    pub fn remove_if_empty(&mut self, first: u32) -> Option<Page> {
+        (self.pages.get(&first)?.used == 0).then(|| self.remove(first))?
+    }
+
     pub fn set_granted(&mut self, granules: Granules) {
         for page in self.pages_under(granules) {
             if let Some(tenancy) = self.pages.get_mut(&page.granules.start) {

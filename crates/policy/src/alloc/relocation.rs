@@ -90,7 +90,7 @@ impl Movable {
             Occasion::Asked => Reason::Explicit,
             Occasion::Capture => Reason::Capture,
             Occasion::Growth { room } if room < page + page => Reason::MemoryPressure,
-            Occasion::Growth { .. } if self.pages.len() >= MOST_PAGES => Reason::ArenaFull,
+            Occasion::Growth { .. } if self.is_crowded() => Reason::ArenaFull,
             Occasion::Growth { .. } => return None,
         };
         // Whoever asks has longer to wait than the attempt that stalled.
@@ -114,6 +114,30 @@ impl Movable {
     pub fn next_move_from(&self, place: Place) -> Option<Move> {
         let rank = |tenancy: &&Tenancy| (tenancy.idle_since_ms, tenancy.page.granules.start);
         Some(self.rehouse(self.unguarded(place).min_by_key(rank)?))
+    }
+
+    /// A move of the live parts of the page that starts at `first`.
+    pub fn move_of(&self, first: u32) -> Option<Move> {
+        Some(self.rehouse(self.pages.get(&first)?))
+    }
+
+    /// A move of any page that is on the host and free to move. An empty one has no targets.
+    pub fn next_move_home(&self) -> Option<Move> {
+        let away = self
+            .pages()
+            .filter(|page| page.place != Place::Device && !self.is_guarded(page));
+        self.move_of(away.map(|page| page.granules.start).min()?)
+    }
+
+    /// Puts the sources of a move that was not carried out back in the table.
+    pub fn reattach(&mut self, plan: Move, now_ms: u64) {
+        plan.sources
+            .into_iter()
+            .for_each(|page| self.insert(page, now_ms));
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.pages.len() >= MOST_PAGES
     }
 
     /// The device memory that bringing everything back would take.

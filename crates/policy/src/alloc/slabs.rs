@@ -170,11 +170,11 @@ impl Slabs {
         }
     }
 
-    /// Makes a retired slot available.
-    pub fn recycle(&mut self, id: SpanId, addr: DeviceAddr) -> Option<Span> {
-        let (slab, slot, _) = self.locate(id, addr)?;
+    /// Makes a retired slot available. `Err` if `addr` is not in the span.
+    pub fn recycle(&mut self, id: SpanId, addr: DeviceAddr) -> Result<Option<Span>, Ending> {
+        let (slab, slot, _) = self.locate(id, addr).ok_or(Ending::Foreign)?;
         let retired = (slab.live | slab.free) >> slot & 1 == 0;
-        retired.then(|| self.release(id.0, slot))?
+        Ok(retired.then(|| self.release(id.0, slot)).flatten())
     }
 
     /// What lies at `addr`. With `mark`, a live block is marked, so that its end is noticed.
@@ -337,7 +337,7 @@ mod tests {
         slabs.find(id, addr, true);
         assert!(matches!(slabs.retire(id, addr), Ending::Retired(block) if block.marked));
         assert_ne!(slabs.take(Class::of(SIZE), SIZE), Some(addr));
-        slabs.recycle(id, addr);
+        assert_eq!(slabs.recycle(id, addr), Ok(None));
         assert_eq!(slabs.take(Class::of(SIZE), SIZE), Some(addr));
         assert!(matches!(slabs.find(id, addr, false), Lookup::Live(block) if !block.marked));
     }

@@ -149,10 +149,6 @@ impl Store {
         self.classes[Class::of(size).index()].misses += 1;
     }
 
-    pub fn starts_live_block(&self, addr: DeviceAddr) -> bool {
-        self.entries.get(&addr).is_some_and(|entry| entry.live)
-    }
-
     /// Ends a live block's life without making its memory available.
     pub fn retire(&mut self, start: DeviceAddr) -> Ending {
         let Some(entry) = self.entries.get_mut(&start).filter(|entry| entry.live) else {
@@ -171,7 +167,15 @@ impl Store {
         })
     }
 
-    /// Makes a span, a retired block or one never handed out available again.
+    /// Makes a retired block available again.
+    pub fn recycle(&mut self, start: DeviceAddr, now_ms: u64) {
+        let retired = |entry: &Entry| entry.kind == Kind::Block && !entry.live;
+        if self.entries.get(&start).is_some_and(retired) {
+            self.give(start, now_ms);
+        }
+    }
+
+    /// Makes a span, or a block that was never handed out, available again.
     pub fn give(&mut self, start: DeviceAddr, now_ms: u64) {
         let Some(entry) = self.entries.remove(&start) else {
             return;
@@ -187,7 +191,8 @@ impl Store {
 
     /// What lies at `addr`. With `mark`, a live block is marked, so that its end is noticed.
     pub fn find(&mut self, addr: DeviceAddr, mark: bool) -> Lookup {
-        let Some(start) = self.start_of(addr) else {
+        let exact = self.entries.contains_key(&addr).then_some(addr);
+        let Some(start) = exact.or_else(|| self.start_of(addr)) else {
             return Lookup::Foreign;
         };
         match self.entries.get_mut(&start) {

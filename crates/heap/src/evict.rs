@@ -1,0 +1,203 @@
+//! Eviction is relocation to the host, and back.
+
+use crate::gate::{Thread, Trouble};
+use crate::pages::Credit;
+use crate::pause::{Patience, Pause};
+use crate::pool::Pool;
+use crate::{Driver, Heap, Obstacle, Relocations};
+use cuota_policy::Bytes;
+use cuota_policy::alloc::Trim;
+use cuota_policy::alloc::movable::Place;
+
+/// What to take off the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    /// This much of one device, if there is that much. The program runs on from host-backed pages.
+    Part { device: u32, bytes: Bytes },
+    /// Everything, until the program next uses the GPU.
+    Suspend,
+}
+
+impl<D: Driver> Heap<D> {
+    /// `progress` is called after each page. What moved before an obstacle stays moved.
+    pub fn evict(
+        &self,
+        thread: &Thread,
+        eviction: Eviction,
+        patience: Patience,
+        mut progress: impl FnMut(),
+    ) -> Relocations {
+        let (device, goal) = match eviction {
+            Eviction::Part { device, bytes } => (Some(device), bytes),
+            Eviction::Suspend => (None, Bytes::MAX),
+        };
+        let mut all = Relocations::default();
+        let mut pause = match self.unstranded_standstill(thread, patience) {
+            Ok(pause) => pause,
+            Err(obstacle) => {
+                all.obstacle = Some(obstacle);
+                return all;
+            }
+        };
+        let chosen = |pool: &&Pool| device.is_none_or(|device| pool.context().device == device);
+        for pool in self.live_pools().filter(chosen) {
+            let mut done = Relocations::default();
+            let held = pool.store.lock().held();
+            self.sweep(&mut pause, pool.context().device);
+            self.trim_pool(thread, &mut pause, pool, Trim::ALL);
+            let target = held - (goal - all.returned);
+            done.obstacle = self
+                .evict_pool(&pause, pool, target, &mut done.moved, &mut progress)
+                .err();
+            done.returned = held - pool.store.lock().held();
+            done.count_pause(&pause);
+            self.keep_record(pool, &done);
+            all.merge(&done);
+            if matches!(done.obstacle, Some(Obstacle::DriverError)) {
+                break;
+            }
+        }
+        let asleep =
+            self.is_stashed() || (eviction == Eviction::Suspend && self.away(None) > Bytes::ZERO);
+        if asleep {
+            pause.closed.set_trouble(Trouble::Asleep, true);
+        }
+        all
+    }
+
+    fn evict_pool(
+        &self,
+        pause: &Pause,
+        pool: &Pool,
+        target: Bytes,
+        moved: &mut Bytes,
+        progress: &mut impl FnMut(),
+    ) -> Result<(), Obstacle> {
+        let context = pool.context();
+        let place = if self.driver.maps_host_memory(context) {
+            Place::Host
+        } else {
+            Place::Stash
+        };
+        while pool.store.lock().held() > target {
+            let Some(plan) = self.detach(pool, |movable| movable.next_move_from(Place::Device))
+            else {
+                return match pool.movable(|movable| movable.guarded()) {
+                    None => Err(Obstacle::NotMovable),
+                    Some(Bytes::ZERO) => Ok(()),
+                    Some(_) => Err(Obstacle::Guarded),
+                };
+            };
+            let copied = plan.copied();
+            self.shift(
+                pause,
+                pool,
+                plan,
+                place,
+                &mut Credit::new(&self.driver, context),
+            )?;
+            *moved += copied;
+            progress();
+        }
+        Ok(())
+    }
+
+    /// Brings everything back, claiming all the room at once or none of it, and ends a suspension.
+    /// `Ok` holds what stood in the way, if it was not a shortage.
+    pub fn restore(
+        &self,
+        thread: &Thread,
+        patience: Patience,
+        mut progress: impl FnMut(),
+    ) -> Result<Option<Obstacle>, D::Error> {
+        // Claimed before the pause, so that a process with no room to return to is not stopped for nothing.
+        let claim = |pool| {
+            let mut credit = Credit::new(&self.driver, Pool::context(pool));
+            credit.raise_to(
+                pool.movable(|movable| movable.live_away())
+                    .unwrap_or_default(),
+            )?;
+            Ok((pool, credit))
+        };
+        let claims: Vec<_> = self.live_pools().map(claim).collect::<Result<_, _>>()?;
+        let mut pause = match self.pause_for_return(thread, patience) {
+            Ok(pause) => pause,
+            Err(obstacle) => return Ok(Some(obstacle)),
+        };
+        for (pool, mut credit) in claims {
+            let context = credit.context();
+            if pool.context() != context {
+                continue;
+            }
+            self.sweep(&mut pause, context.device);
+            let mut done = Relocations::default();
+            while let Some(plan) = self.detach(pool, |movable| movable.next_move_home()) {
+                let copied = plan.copied();
+                if let Err(obstacle) = self.shift(&pause, pool, plan, Place::Device, &mut credit) {
+                    return Ok(Some(obstacle));
+                }
+                done.moved += copied;
+                progress();
+            }
+            self.keep_record(pool, &done);
+        }
+        pause.closed.set_trouble(Trouble::Asleep, false);
+        Ok(None)
+    }
+
+    /// Ends a suspension without bringing anything back. False if some of it is not mapped anywhere.
+    pub fn run_from_host(&self, thread: &Thread, patience: Patience) -> bool {
+        let pause = self
+            .pause(thread, patience)
+            .ok()
+            .filter(|_| !self.is_stashed());
+        pause
+            .inspect(|pause| pause.closed.set_trouble(Trouble::Asleep, false))
+            .is_some()
+    }
+
+    /// Bytes in use that are on the host, from one device or from all.
+    pub fn away(&self, device: Option<u32>) -> Bytes {
+        let pools = self
+            .live_pools()
+            .filter(|pool| device.is_none_or(|device| pool.context().device == device));
+        pools
+            .filter_map(|pool| pool.movable(|movable| movable.live_away()))
+            .sum()
+    }
+
+    fn is_stashed(&self) -> bool {
+        let stashed = |pool: &Pool| {
+            pool.movable(|movable| movable.pages().any(|page| page.place == Place::Stash))
+        };
+        self.live_pools().any(|pool| stashed(pool) == Some(true))
+    }
+
+    fn unstranded_standstill<'a>(
+        &'a self,
+        thread: &'a Thread,
+        patience: Patience,
+    ) -> Result<Pause<'a>, Obstacle> {
+        let pause = self.standstill(thread, patience)?;
+        match self.gate.has(Trouble::Stranded) {
+            true => Err(Obstacle::DriverError),
+            false => Ok(pause),
+        }
+    }
+
+    /// A suspended process has submitted nothing since it was shown idle, and must wake whatever has
+    /// been loaded meanwhile.
+    fn pause_for_return<'a>(
+        &'a self,
+        thread: &'a Thread,
+        patience: Patience,
+    ) -> Result<Pause<'a>, Obstacle> {
+        if self.gate.trouble() == Some(Trouble::Asleep) {
+            let pause = self.pause(thread, patience)?;
+            if self.gate.trouble() == Some(Trouble::Asleep) {
+                return Ok(Pause::of_idle(pause.closed));
+            }
+        }
+        self.unstranded_standstill(thread, patience)
+    }
+}

@@ -2,6 +2,7 @@
 
 use crate::settings::parse::BadValue;
 use crate::text;
+use crate::users::{self, Uid};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
@@ -95,6 +96,32 @@ impl TryFrom<String> for GroupPath {
 impl fmt::Display for GroupPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(if self.is_root() { "/" } else { &self.0 })
+    }
+}
+
+/// One group of the ledger. Two users' groups with the same path have nothing to do with each other.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct GroupKey {
+    /// `None` for a group of the machine, which takes in every user's processes under its path.
+    pub owner: Option<Uid>,
+    pub path: GroupPath,
+}
+
+impl GroupKey {
+    /// Whether it counts this user's processes in `group`.
+    pub fn covers(&self, user: Uid, group: &GroupPath) -> bool {
+        self.owner.is_none_or(|owner| owner == user) && self.path.contains(group)
+    }
+}
+
+/// As a sentence names it: `group "lab"`, `user ana`, `the machine`.
+impl fmt::Display for GroupKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.owner {
+            _ if !self.path.is_root() => write!(f, "group \"{}\"", self.path),
+            Some(owner) => write!(f, "user {}", text::printable(&users::user_name(owner))),
+            None => f.write_str("the machine"),
+        }
     }
 }
 

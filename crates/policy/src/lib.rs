@@ -3,6 +3,7 @@
 
 pub mod alloc;
 pub mod floor;
+pub mod groups;
 pub mod pressure;
 mod units;
 

@@ -1,10 +1,15 @@
 //! The names that a `[commands.NAME]` table can match.
 
 /// This process's arguments.
-pub(crate) fn own_arguments() -> Vec<String> {
+fn own_arguments() -> Vec<String> {
     let raw = std::fs::read("/proc/self/cmdline").unwrap_or_default();
     let text = String::from_utf8_lossy(&raw);
     text.split_terminator('\0').map(String::from).collect()
+}
+
+/// This process's command line, short enough to store.
+pub(crate) fn own_line() -> String {
+    crate::text::shortened(&own_arguments().join(" "), 500)
 }
 
 pub(super) fn own_names() -> Vec<String> {

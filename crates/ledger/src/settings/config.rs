@@ -11,8 +11,6 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-const MAX_FILE: Bytes = Bytes::mib(1);
-
 /// Whose file it is. Only the machine's may limit users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -106,6 +104,8 @@ pub struct Config {
 }
 
 impl Config {
+    pub(crate) const MAX_FILE: Bytes = Bytes::mib(1);
+
     /// A file that is not there is an empty one.
     pub fn read(path: &Path, scope: Scope) -> Self {
         // Under `sudo -u`, HOME is often a folder that this user may not enter.
@@ -124,8 +124,10 @@ impl Config {
 
     pub(crate) fn from_file(file: io::Result<std::fs::File>, path: &Path, scope: Scope) -> Self {
         let mut raw = Vec::new();
-        let message = match file.and_then(|file| file.take(MAX_FILE.0 + 1).read_to_end(&mut raw)) {
-            Ok(len) if len as u64 > MAX_FILE.0 => format!("larger than {MAX_FILE}"),
+        let message = match file
+            .and_then(|file| file.take(Self::MAX_FILE.0 + 1).read_to_end(&mut raw))
+        {
+            Ok(len) if len as u64 > Self::MAX_FILE.0 => format!("larger than {}", Self::MAX_FILE),
             Ok(_) => return reader::read(&encoding_rs::UTF_8.decode(&raw).0, path, scope),
             Err(error) => format!("cannot be read: {error}"),
         };

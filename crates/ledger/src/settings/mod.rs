@@ -1,7 +1,8 @@
 //! What a process is told by its environment and by the machine's and the user's files.
 
-mod command;
+pub(crate) mod command;
 pub mod config;
+mod imposed;
 mod limit;
 pub mod parse;
 mod places;
@@ -88,6 +89,15 @@ pub struct Settings {
     pub quiet: bool,
     /// What to charge for a context where it cannot be measured.
     pub context_size: Option<Bytes>,
+    /// The most host memory for evicted and staged pages.
+    pub host_max: Option<Bytes>,
+    pub suspend_after: Option<Duration>,
+    /// How long a suspended process waits for room.
+    pub wake_timeout: Duration,
+    /// Loaded but not used, so that they need not stop relocation.
+    pub unused_libraries: Vec<String>,
+    /// Count, and refuse nothing.
+    pub observe_only: bool,
     /// Printable lines, without a prefix.
     pub warnings: Vec<String>,
     pub places: Places,
@@ -176,6 +186,11 @@ impl Settings {
             charge_managed: true,
             quiet: false,
             context_size: None,
+            host_max: None,
+            suspend_after: None,
+            wake_timeout: Duration::from_secs(10),
+            unused_libraries: Vec::new(),
+            observe_only: false,
             warnings: Vec::new(),
             places,
             machine_group_max: Default::default(),
@@ -246,44 +261,5 @@ impl Settings {
             ));
         }
         Ok(())
-    }
-
-    /// Takes back whatever would loosen `bounds`, the settings as the machine's file left them.
-    fn hold_to(&mut self, bounds: &Self, machine: &Config, names: &[String]) -> Result<(), String> {
-        self.max = bounds.max.clone().and(&self.max);
-        self.context_size = self.context_size.max(bounds.context_size);
-        self.charge_managed |= bounds.charge_managed && machine.sets("CUOTA_MANAGED", names);
-        self.floor = tighter_floor(self.floor, bounds.floor);
-        if !bounds.group.contains(&self.group) {
-            let nested = bounds.group.join(self.group.as_str());
-            self.group =
-                nested.map_err(|bad| format!("CUOTA_GROUP under \"{}\": {bad}", bounds.group))?;
-        }
-        self.machine_group_max = (bounds.group.depth(), bounds.group_max.clone());
-        // In a ledger of their own, processes would not be counted with the rest.
-        let has_shared_limits =
-            bounds.state_dir.is_some() || bounds.group_max.is_set() || machine.limits_groups();
-        if has_shared_limits && self.state_dir != bounds.state_dir {
-            let file = printable(&self.places.machine_file.to_string_lossy());
-            self.warnings.push(format!(
-                "CUOTA_STATE_DIR has no effect, because {file} holds all processes to one ledger"
-            ));
-            self.state_dir = bounds.state_dir.clone();
-        }
-        Ok(())
-    }
-}
-
-/// An amount outranks percentages, and the smaller percentage wins, so a field that the machine
-/// left out could lower its floor. Only the fields that it set can be raised.
-fn tighter_floor(wanted: Floor, bound: Floor) -> Floor {
-    if bound == Floor::default() {
-        return wanted;
-    }
-    let raised = |bound: Option<f64>, wanted: Option<f64>| Some(bound?.max(wanted?));
-    Floor {
-        free: bound.free.and(bound.free.max(wanted.free)),
-        percent_of_total: raised(bound.percent_of_total, wanted.percent_of_total),
-        percent_of_free: raised(bound.percent_of_free, wanted.percent_of_free),
     }
 }

@@ -104,6 +104,15 @@ pub fn switch(typed: &str) -> Result<bool, BadValue> {
     }
 }
 
+/// Words with commas, colons or spaces between.
+pub(crate) fn names(typed: &str) -> Vec<String> {
+    typed
+        .replace([',', ':', ';'], " ")
+        .split_whitespace()
+        .map(String::from)
+        .collect()
+}
+
 /// One of `choices`, in any letter case. The last is given as the example.
 pub(crate) fn choice<T: Copy>(typed: &str, choices: &[(&'static str, T)]) -> Result<T, BadValue> {
     let typed = word(typed);

@@ -49,6 +49,11 @@ settings! {
     "CUOTA_MANAGED" => charge_managed = |typed| parse::choice(typed, &[("charge", true), ("ignore", false)]);
     "CUOTA_CONTEXT_SIZE" => context_size = parse::size;
     "CUOTA_NVML" => nvml_real = |typed| parse::choice(typed, &[("limit", false), ("real", true)]);
+    "CUOTA_HOST_MAX" => host_max = parse::size;
+    "CUOTA_SUSPEND_AFTER" => suspend_after = |typed| parse::duration(typed).map(|idle| (idle < parse::NEVER).then_some(idle));
+    "CUOTA_WAKE_TIMEOUT" => wake_timeout = parse::duration;
+    "CUOTA_UNUSED_LIBRARIES" => unused_libraries = |typed| Ok(parse::names(typed));
+    "CUOTA_OBSERVE_ONLY" => observe_only = parse::switch;
     "CUOTA_STATE_DIR" => state_dir = path;
     "CUOTA_QUIET" => quiet = parse::switch;
     "CUOTA_LOG" => log = parse::switch;

@@ -1,0 +1,116 @@
+//! Asking members to do something, and waiting for their answers.
+
+use crate::error::Result;
+use crate::roster::Other;
+use crate::state::bell::Bell;
+use crate::state::folder::{Desk, State};
+use crate::state::records::{Answers, Ask, Audience, Token};
+use crate::state::table::{self, Hold, MAX_SLOT, Record};
+use crate::sys;
+use cuota_policy::{Bytes, DeviceId};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fs::File;
+
+/// The order of variants is a stored format: only ever append.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Give cached memory back to the driver.
+    Trim,
+    Compact,
+    Suspend,
+    Resume,
+    /// Any user can send this, so the member must judge whether it is owed.
+    Evict {
+        #[serde(with = "crate::state::device_ids::One")]
+        device: DeviceId,
+        bytes: Bytes,
+    },
+}
+
+impl Request {
+    /// Whether only the process's own user, or root, may ask it.
+    pub fn is_privileged(self) -> bool {
+        matches!(self, Self::Suspend | Self::Resume)
+    }
+}
+
+/// Where a member's answers are found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Address {
+    desk: Desk,
+    slot: u32,
+    pub token: Token,
+}
+
+impl Address {
+    pub fn of(other: &Other) -> Self {
+        Self {
+            desk: other.desk.clone(),
+            slot: other.account.card,
+            token: other.account.token,
+        }
+    }
+}
+
+/// A request that stands until this is dropped or the process ends.
+pub(crate) struct Call {
+    id: u64,
+    _hold: Hold,
+    bell: Option<Bell>,
+    answers: BTreeMap<Desk, File>,
+}
+
+impl Call {
+    pub fn post(
+        state: &State,
+        desk: &Desk,
+        asker: Token,
+        audience: Audience,
+        request: Request,
+    ) -> Result<Self> {
+        let (id, folder) = (sys::unique(), desk.open()?);
+        let hold = Hold::take::<Ask>(&folder, id, 1..=MAX_SLOT)?;
+        hold.write(
+            &folder,
+            &Ask {
+                id,
+                asker,
+                audience,
+                request,
+            },
+        )?;
+        Ok(Self {
+            id,
+            _hold: hold,
+            bell: Bell::open(state),
+            answers: BTreeMap::new(),
+        })
+    }
+
+    fn answers_of(&mut self, member: &Address) -> Option<Answers> {
+        if !self.answers.contains_key(&member.desk) {
+            let file = member.desk.open().ok()?.read(Answers::FILE).ok()??;
+            self.answers.insert(member.desk.clone(), file);
+        }
+        let answers: Answers = table::glance(self.answers.get(&member.desk)?, member.slot)?;
+        (answers.token == member.token).then_some(answers)
+    }
+
+    /// Changes whenever the member shows a sign of life after a silence.
+    pub fn serial_of(&mut self, member: &Address) -> u64 {
+        self.answers_of(member).map_or(0, |answers| answers.serial)
+    }
+
+    /// Whether it succeeded, if the member has answered. If not, rings for it.
+    pub fn poll(&mut self, member: &Address) -> Option<bool> {
+        let done = self
+            .answers_of(member)
+            .map_or_else(Vec::new, |answers| answers.done);
+        let answer = done.into_iter().find(|(id, _)| *id == self.id);
+        if let (None, Some(bell)) = (answer, &self.bell) {
+            bell.ring(member.token);
+        }
+        answer.map(|(_, succeeded)| succeeded)
+    }
+}

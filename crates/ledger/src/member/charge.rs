@@ -1,0 +1,173 @@
+//! Taking memory and giving it back.
+
+use super::{Core, Member, Seat, locked};
+use crate::DeviceInfo;
+use crate::roster::{Refusal, Sweep};
+use crate::state::records::{Account, Token};
+use crate::sys::{self, Backoff};
+use cuota_policy::Bytes;
+use cuota_policy::groups::claims::{self, Counting, Step};
+use std::time::{Duration, Instant};
+
+/// How long a racing claim may stay unsettled before its member is taken to be stopped.
+const CLAIM_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Claims that were waited for in vain, by ticket and member. They count as granted from then on.
+#[derive(Default)]
+pub(super) struct Stalled(Vec<(u64, Token)>);
+
+struct Claim {
+    seat: Seat,
+    device: DeviceInfo,
+    bytes: Bytes,
+    device_free: Option<Bytes>,
+    /// Its ticket and member.
+    rank: (u64, Token),
+}
+
+impl Member {
+    /// Call before the driver allocates, with the device's free memory as it was just now.
+    pub fn charge(
+        &self,
+        seat: Seat,
+        bytes: Bytes,
+        device_free: Option<Bytes>,
+    ) -> Result<(), Refusal> {
+        if bytes == Bytes::ZERO || !self.generation.is_current() {
+            return Ok(());
+        }
+        let mut stalled = locked(&self.claiming);
+        let (start, mut backoff) = (Instant::now(), Backoff::new());
+        let rank = (sys::since_epoch().as_micros() as u64, self.token);
+        let mut step = Step::Claim;
+        // The dead count until a charge does not fit, because asking after them is the slow part.
+        let mut sweep = Sweep::Never;
+        loop {
+            let Some((mut core, device)) = self.core_at(seat) else {
+                return Ok(());
+            };
+            let claim = Claim {
+                seat,
+                device,
+                bytes,
+                device_free,
+                rank,
+            };
+            let published = step == Step::Claim;
+            core.show_claim(&claim, published);
+            core.roster.refresh(sweep);
+            let mut refusal = None;
+            step = claims::next_step(published, |counting| {
+                let found = core.refusal(&claim, counting, &stalled);
+                let fits = found.is_none();
+                refusal = found.or(refusal.take());
+                fits
+            });
+            let is_late = start.elapsed() > CLAIM_PATIENCE;
+            match (step, refusal) {
+                (Step::Take, _) => {
+                    core.add(seat, &device, bytes);
+                    return Ok(());
+                }
+                (_, None) => {}
+                _ if sweep == Sweep::Never => (sweep, step) = (Sweep::Now, Step::Claim),
+                (_, Some(refusal)) if step == Step::Refuse || is_late => {
+                    if step != Step::Refuse {
+                        let claiming = core
+                            .roster
+                            .others()
+                            .filter(|other| other.account.claim > Bytes::ZERO);
+                        stalled.0 = claiming
+                            .map(|other| (other.account.ticket, other.account.token))
+                            .collect();
+                    }
+                    core.show_claim(&claim, false);
+                    return Err(refusal);
+                }
+                _ => {
+                    core.show_claim(&claim, step == Step::Claim);
+                    drop(core);
+                    backoff.pause();
+                }
+            }
+        }
+    }
+
+    /// For memory that the driver has already taken. It may put a group over its limit.
+    pub fn force(&self, seat: Seat, bytes: Bytes) {
+        if let Some((mut core, device)) = self.core_at(seat).filter(|_| bytes > Bytes::ZERO) {
+            core.update(seat, |account| account.held += bytes);
+            core.roster.refresh(Sweep::Never);
+            core.note_peaks(seat, &device);
+        }
+    }
+
+    /// Call after the driver has freed.
+    pub fn refund(&self, seat: Seat, bytes: Bytes) {
+        if let Some((mut core, _)) = self.core_at(seat).filter(|_| bytes > Bytes::ZERO) {
+            core.update(seat, |account| account.held -= bytes);
+        }
+    }
+}
+
+impl Core {
+    /// If the write fails, upkeep tries again.
+    pub(super) fn update(&mut self, seat: Seat, change: impl FnOnce(&mut Account)) {
+        self.stay_attached();
+        let account = &mut self.roster.own.accounts[seat.0];
+        change(account);
+        _ = self.presence.write(seat.0, account);
+    }
+
+    fn show_claim(&mut self, claim: &Claim, is_shown: bool) {
+        let shown = if is_shown {
+            (claim.bytes, claim.rank.0)
+        } else {
+            (Bytes::ZERO, 0)
+        };
+        if self.roster.own.accounts[claim.seat.0].claim != shown.0 {
+            self.update(claim.seat, |account| {
+                (account.claim, account.ticket) = shown
+            });
+        }
+    }
+
+    fn refusal(&mut self, claim: &Claim, counting: Counting, stalled: &Stalled) -> Option<Refusal> {
+        let tree = self.roster.tree(&claim.device, |other| {
+            let rank = (other.ticket, other.token);
+            counting == Counting::All
+                || counting == Counting::Earlier && rank < claim.rank
+                || stalled.0.contains(&rank)
+        });
+        self.roster
+            .refusal(&tree, &claim.device, claim.bytes, claim.device_free)
+    }
+
+    /// One write turns the claim into a charge, so that no reader misses both.
+    fn add(&mut self, seat: Seat, device: &DeviceInfo, bytes: Bytes) {
+        self.update(seat, |account| {
+            (account.held, account.claim, account.ticket) = (account.held + bytes, Bytes::ZERO, 0)
+        });
+        self.note_peaks(seat, device);
+    }
+
+    pub(super) fn note_peaks(&mut self, seat: Seat, device: &DeviceInfo) {
+        let Self {
+            seats,
+            roster,
+            presence,
+            ..
+        } = self;
+        let Some(scribe) = &mut seats[seat.0].scribe else {
+            return;
+        };
+        let tree = roster.tree(device, |_| false);
+        if scribe.is_peak(roster, &tree) {
+            // It may be one only because the dead were counted.
+            roster.refresh(Sweep::IfDue);
+            let tree = roster.tree(device, |_| false);
+            scribe.raise_peaks(roster, &tree);
+            scribe.save(presence);
+        }
+    }
+}

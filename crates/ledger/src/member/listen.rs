@@ -1,0 +1,144 @@
+//! Receiving requests and answering them.
+
+use super::{Core, Member, locked};
+use crate::call::Request;
+use crate::state::folder::Desk;
+use crate::state::records::{Answers, Ask};
+use crate::state::table::{self, Record};
+use crate::sys::lock;
+use crate::users::ROOT;
+use std::time::{Duration, Instant};
+
+/// What a member has been asked to do. Hand it to [`Member::answer`] when that is done.
+#[derive(Debug, Default)]
+#[must_use = "those who asked are waiting for the answer"]
+pub struct Requests(Vec<Asked>);
+
+#[derive(Debug)]
+struct Asked {
+    id: u64,
+    request: Request,
+    succeeded: bool,
+}
+
+impl Requests {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each once, however many asked for it.
+    pub fn kinds(&self) -> impl Iterator<Item = Request> + use<> {
+        let mut kinds = Vec::new();
+        for Asked { request, .. } in &self.0 {
+            if !kinds.contains(request) {
+                kinds.push(*request);
+            }
+        }
+        kinds.into_iter()
+    }
+
+    /// Has the answer say that this could not be done.
+    pub fn fail(&mut self, kind: Request) {
+        for asked in self.0.iter_mut().filter(|asked| asked.request == kind) {
+            asked.succeeded = false;
+        }
+    }
+}
+
+impl Member {
+    /// Sleeps until there is a request, [`Member::wake`] is called, or the time is up. One thread
+    /// should spend its spare time here, because this also keeps the membership in repair.
+    pub fn wait(&self, timeout: Duration) -> Requests {
+        if !self.generation.is_current() {
+            return Requests::default();
+        }
+        let start = Instant::now();
+        let mut was_rung = false;
+        loop {
+            let next_upkeep = locked(&self.clock).tick(self);
+            let requests = self
+                .core()
+                .map(|mut core| core.requests(was_rung))
+                .unwrap_or_default();
+            let left = timeout.saturating_sub(start.elapsed());
+            if self.alarm.take_wake() || left.is_zero() || !requests.is_empty() {
+                return requests;
+            }
+            was_rung = self.alarm.sleep(left.min(next_upkeep));
+        }
+    }
+
+    pub fn answer(&self, requests: Requests) {
+        if let Some(mut core) = self.core().filter(|_| !requests.is_empty()) {
+            core.answers
+                .done
+                .extend(requests.0.iter().map(|asked| (asked.id, asked.succeeded)));
+            core.publish_answers();
+        }
+    }
+
+    /// Ends the present or the next [`Member::wait`].
+    pub fn wake(&self) {
+        if self.generation.is_current() {
+            self.alarm.wake();
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn publish_answers(&mut self) {
+        self.answers.serial += 1;
+        let surplus = self.answers.done.len().saturating_sub(Answers::MAX_DONE);
+        let latest = Answers {
+            done: self.answers.done[surplus..].to_vec(),
+            ..self.answers
+        };
+        _ = self.presence.write_beside(0, &latest);
+    }
+
+    fn requests(&mut self, was_rung: bool) -> Requests {
+        let state = &self.presence.state;
+        // Every user's folder is too many to read for nothing, and those who ask keep ringing.
+        if state.is_shared && !was_rung {
+            return Requests::default();
+        }
+        let desks = state.desks().unwrap_or_default();
+        let standing: Vec<_> = desks
+            .iter()
+            .flat_map(|desk| self.asks_in(desk).unwrap_or_default())
+            .collect();
+        let done = &mut self.answers.done;
+        done.retain(|(id, _)| standing.iter().any(|ask| ask.id == *id));
+        let new = standing
+            .into_iter()
+            .filter(|ask| done.iter().all(|(id, _)| *id != ask.id));
+        Requests(
+            new.map(|ask| Asked {
+                id: ask.id,
+                request: ask.request,
+                succeeded: true,
+            })
+            .collect(),
+        )
+    }
+
+    fn asks_in(&self, desk: &Desk) -> Option<Vec<Ask>> {
+        let file = desk.open().ok()?.read(Ask::FILE).ok()??;
+        let (uid, card) = (self.roster.rules.uid, &self.roster.own.card);
+        let is_for_us = |(slot, ask): &(u32, Ask)| {
+            let is_addressed = ask.audience.includes(uid, card);
+            let is_allowed = !ask.request.is_privileged() || [uid, ROOT].contains(&desk.owner);
+            is_addressed
+                && is_allowed
+                && ask.asker != card.token
+                && lock::is_held_by(&file, *slot, ask.id)
+        };
+        lock::any_held(&file).then(|| {
+            table::read_all(&file)
+                .into_iter()
+                .filter(is_for_us)
+                .map(|(_, ask)| ask)
+                .collect()
+        })
+    }
+}

@@ -1,0 +1,193 @@
+//! One process's picture of the whole ledger, kept fresh at little cost.
+
+mod book;
+mod layout;
+mod own;
+mod people;
+mod room;
+mod rules;
+
+pub use book::Sweep;
+pub use layout::Layout;
+pub use own::{MAX_DEVICES, Own};
+pub use people::{Neighbour, Other, Peer, Reports, describe_neighbours};
+pub use room::{Refusal, View};
+
+use crate::error::{LedgerError, Result};
+use crate::state::folder::{Desk, State};
+use crate::state::records::Account;
+use crate::state::store;
+use crate::state::table::Record;
+use crate::sys::Stamp;
+use crate::{DeviceInfo, Settings, users};
+use book::Book;
+use cuota_policy::groups::Group;
+use rules::Rules;
+use std::path::{Path, PathBuf};
+
+pub struct Roster {
+    path: PathBuf,
+    /// `None` while the folder does not exist.
+    pub state: Option<State>,
+    /// That of the state folder at the last scan, if no later change could have left it the same.
+    scanned: Option<Stamp>,
+    pub desks: Vec<Desk>,
+    /// Only those with a live member, oldest first.
+    books: Vec<Book>,
+    /// What could not be read at the last scan.
+    pub problems: Vec<LedgerError>,
+    pub rules: Rules,
+    pub own: Own,
+    pub layout: Layout,
+    /// The layout's limits, worked out for each device that has been asked about.
+    resolved: Vec<(DeviceInfo, Vec<Group>)>,
+    is_reshaped: bool,
+    /// It may erase its user's dead accounts.
+    pub is_member: bool,
+}
+
+impl Roster {
+    /// Fails if the folder, or this user's part of it, cannot be trusted or read.
+    pub fn open(settings: &Settings, path: &Path, own: Own) -> Result<Self> {
+        let mut roster = Self {
+            path: path.to_owned(),
+            state: None,
+            scanned: None,
+            desks: Vec::new(),
+            books: Vec::new(),
+            problems: Vec::new(),
+            rules: Rules::new(settings, users::current_user()),
+            own,
+            layout: Layout::default(),
+            resolved: Vec::new(),
+            is_reshaped: true,
+            is_member: false,
+        };
+        roster.scan()?;
+        if roster.rules.stored(roster.rules.uid).is_none()
+            && let Some(groups) = store::spare(settings)
+        {
+            roster.rules.remember_stored(groups);
+        }
+        roster.refresh(Sweep::Now);
+        Ok(roster)
+    }
+
+    /// Has the next refresh look at every folder, in `path`.
+    pub fn rescan_in(&mut self, path: &Path) {
+        path.clone_into(&mut self.path);
+        self.scanned = None;
+    }
+
+    /// Call after changing `rules`, or the card in `own`.
+    pub fn reshape(&mut self) {
+        self.is_reshaped = true;
+        self.rebuild();
+    }
+
+    /// Reads everybody's accounts. What cannot be read stays as it was.
+    pub fn refresh(&mut self, sweep: Sweep) {
+        // Between this process's last write and its reads, as the settling of claims requires.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        if self.scanned.is_none() || self.state.as_ref().and_then(State::stamp) != self.scanned {
+            _ = self.scan();
+        }
+        if !self.read_books(sweep) {
+            _ = self.scan();
+            self.read_books(sweep);
+        }
+        self.rebuild();
+    }
+
+    /// `false` if the program has closed a book's descriptor.
+    fn read_books(&mut self, sweep: Sweep) -> bool {
+        let mut is_whole = true;
+        for book in &mut self.books {
+            match book.refresh(sweep) {
+                Ok(true) if self.is_member && book.desk.owner == self.rules.uid => _ = book.tidy(),
+                Ok(_) => {}
+                Err(_) => is_whole = false,
+            }
+            self.is_reshaped |= std::mem::take(&mut book.is_reshaped);
+        }
+        is_whole
+    }
+
+    fn rebuild(&mut self) {
+        if std::mem::take(&mut self.is_reshaped) {
+            self.layout = Layout::build(&self.rules, &self.books, &self.own.card);
+            self.resolved.clear();
+        }
+    }
+
+    /// Lists the users' folders. Only trouble with the state folder or this user's is an error.
+    fn scan(&mut self) -> Result<()> {
+        let before = self.books.len();
+        self.books.retain(Book::is_in_use);
+        self.is_reshaped |= self.books.len() != before;
+        self.scanned = None;
+        self.problems.clear();
+        self.state =
+            State::find(&self.path).inspect_err(|error| self.problems.push(error.clone()))?;
+        let Some(state) = &self.state else {
+            return Ok(());
+        };
+        let stamp = state.stamp().filter(Stamp::is_settled);
+        self.is_reshaped |=
+            std::mem::replace(&mut self.rules.is_shared, state.is_shared) != state.is_shared;
+        self.desks = state.desks()?;
+        self.scanned = stamp;
+        let mut outcome = Ok(());
+        for desk in self.desks.clone() {
+            for error in [self.open_book(&desk), self.read_stores(&desk)]
+                .into_iter()
+                .filter_map(Result::err)
+            {
+                if desk.owner == self.rules.uid {
+                    outcome = Err(error.clone());
+                }
+                self.problems.push(error);
+            }
+        }
+        outcome
+    }
+
+    fn open_book(&mut self, desk: &Desk) -> Result<()> {
+        let current = desk.stamp(Account::FILE).map(|stamp| stamp.identity);
+        if !self
+            .books
+            .iter()
+            .any(|book| Some(book.identity()) == current)
+        {
+            self.books.extend(Book::open(desk)?);
+        }
+        Ok(())
+    }
+
+    fn read_stores(&mut self, desk: &Desk) -> Result<()> {
+        let changed = self.rules.read_stores(desk);
+        self.is_reshaped |= changed != Ok(false);
+        changed.map(drop)
+    }
+
+    /// Copies the limits that this process's groups have from other members. `true` if the card changed.
+    pub fn adopt(&mut self) -> bool {
+        let adopt = |roster: &Self| {
+            let mut own = roster.own.clone();
+            let fellows = roster
+                .others()
+                .filter(|other| other.desk.owner == roster.rules.uid);
+            let is_news =
+                fellows.fold(false, |is_news, other| own.adopt_from(other.card) | is_news);
+            (own, is_news)
+        };
+        let (mut own, mut is_news) = adopt(self);
+        if is_news {
+            // What only the dead carry has ended.
+            self.refresh(Sweep::Now);
+            (own, is_news) = adopt(self);
+        }
+        self.own = own;
+        is_news
+    }
+}

@@ -1,0 +1,239 @@
+//! What still fits, for this process.
+
+use super::Roster;
+use crate::state::records::Account;
+use crate::{DeviceInfo, GroupKey};
+use cuota_policy::Bytes;
+use cuota_policy::groups::{Bound, Cause, Group, Tree};
+use std::fmt;
+
+/// Why a charge does not fit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub cause: Cause,
+    /// The lowest group that it does not fit. The machine stands for the device.
+    pub group: GroupKey,
+    pub device: DeviceInfo,
+    pub asked: Bytes,
+    pub limit: Bytes,
+    pub used: Bytes,
+    /// Reserved by others and not yet used by them.
+    pub promised: Bytes,
+    pub room: Bytes,
+}
+
+/// A printable clause: `group "lab" is limited to 1 GiB and holds 900 MiB`.
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            group,
+            limit,
+            used,
+            promised,
+            ..
+        } = self;
+        let is_device = *group == GroupKey::default() && *limit == self.device.total;
+        match self.cause {
+            Cause::TotalMax => write!(
+                f,
+                "{group} is limited to {limit} over all devices and holds {used}"
+            )?,
+            _ if is_device => write!(f, "the device has {limit} with {used} in use")?,
+            _ => write!(f, "{group} is limited to {limit} and holds {used}")?,
+        }
+        match self.cause {
+            Cause::Reserved => write!(f, ", and {promised} more is reserved for others"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// A process's groups on one device, as it should describe them to the program.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct View {
+    /// The smallest group limit that applies.
+    pub limit: Option<Bytes>,
+    /// What could still be charged and found on the device, without anybody's cache. At least
+    /// `guaranteed`, and `Bytes::MAX` if nothing bounds it.
+    pub room: Bytes,
+    /// What is left of the nearest reservation that the process is inside.
+    pub guaranteed: Bytes,
+    /// By how much a group is above its limit.
+    pub over: Bytes,
+    /// Cache of the members who could add to `room`.
+    pub neighbours_cache: Bytes,
+}
+
+impl Roster {
+    /// The tree on one device, with the other members' claims for which `counts` holds as granted.
+    pub fn tree(&mut self, device: &DeviceInfo, counts: impl Fn(&Account) -> bool) -> Tree {
+        let mut groups = self.groups_on(device, &counts);
+        if groups.iter().any(|group| group.total_max.is_some()) {
+            for (id, total) in self
+                .layout
+                .devices
+                .clone()
+                .into_iter()
+                .filter(|(id, _)| *id != device.id)
+            {
+                let unseen = DeviceInfo {
+                    id,
+                    total,
+                    ordinal: None,
+                };
+                let other = self
+                    .own
+                    .seat_of(&unseen)
+                    .map_or(unseen, |seat| self.own.devices[seat]);
+                let there = Tree::new(self.groups_on(&other, &counts), total);
+                for (index, group) in groups.iter_mut().enumerate() {
+                    group.elsewhere += there.figures(index).committed;
+                }
+            }
+        }
+        Tree::new(groups, device.total)
+    }
+
+    fn groups_on(&mut self, device: &DeviceInfo, counts: &impl Fn(&Account) -> bool) -> Vec<Group> {
+        let known = self
+            .resolved
+            .iter()
+            .position(|(known, _)| known == device)
+            .unwrap_or_else(|| {
+                self.resolved.push((*device, self.layout.groups_on(device)));
+                self.resolved.len() - 1
+            });
+        let mut groups = self.resolved[known].1.clone();
+        groups[self.layout.leaf].own = self.own_held(device);
+        for (entry, account) in self.accounts_on(device.id) {
+            let is_granted = account.claim > Bytes::ZERO && counts(account);
+            groups[entry.node].own += account.held
+                + if is_granted {
+                    account.claim
+                } else {
+                    Bytes::ZERO
+                };
+        }
+        groups
+    }
+
+    fn own_held(&self, device: &DeviceInfo) -> Bytes {
+        self.own
+            .seat_of(device)
+            .map_or(Bytes::ZERO, |seat| self.own.accounts[seat].held)
+    }
+
+    /// What programs outside cuota, and the driver, hold.
+    pub fn outside(&self, device: &DeviceInfo, device_free: Option<Bytes>) -> Bytes {
+        let Some(free) = device_free else {
+            return Bytes::ZERO;
+        };
+        let processes = self
+            .accounts_on(device.id)
+            .filter(|(entry, _)| !entry.is_job);
+        let own = if self.own.card.is_job {
+            Bytes::ZERO
+        } else {
+            self.own_held(device)
+        };
+        device.total - free - own - processes.map(|(_, account)| account.held).sum()
+    }
+
+    /// Everything that a charge must fit, lowest group first.
+    pub fn bounds(
+        &self,
+        tree: &Tree,
+        device: &DeviceInfo,
+        device_free: Option<Bytes>,
+    ) -> Vec<Bound> {
+        let mut bounds = tree.bounds(self.layout.leaf);
+        if tree.has_promises() || self.own.card.is_job {
+            let (size, reserved) =
+                tree.device_bounds(self.layout.leaf, self.outside(device, device_free));
+            // A full device is the driver's to refuse, but no driver sees a reservation.
+            bounds.extend(self.own.card.is_job.then_some(size));
+            bounds.extend(reserved);
+        }
+        bounds
+    }
+
+    pub fn refusal(
+        &self,
+        tree: &Tree,
+        device: &DeviceInfo,
+        asked: Bytes,
+        device_free: Option<Bytes>,
+    ) -> Option<Refusal> {
+        let bound = self
+            .bounds(tree, device, device_free)
+            .into_iter()
+            .find(|bound| bound.room < asked)?;
+        let Bound {
+            cause,
+            limit,
+            used,
+            promised,
+            room,
+            ..
+        } = bound;
+        let group = self.layout.nodes[bound.group].key.clone();
+        Some(Refusal {
+            cause,
+            group,
+            device: *device,
+            asked,
+            limit,
+            used,
+            promised,
+            room,
+        })
+    }
+
+    pub fn view(&mut self, device: &DeviceInfo, device_free: Option<Bytes>) -> View {
+        let tree = self.tree(device, |_| false);
+        let bounds = self.bounds(&tree, device, device_free);
+        let nearest = bounds.iter().min_by_key(|bound| bound.room);
+        let allowed = nearest.map_or(Bytes::MAX, |bound| bound.room);
+        let guaranteed = tree.guaranteed(self.layout.leaf).min(allowed);
+        let room = allowed
+            .min(device_free.unwrap_or(Bytes::MAX))
+            .max(guaranteed);
+        let scope = &self.layout.nodes[nearest
+            .filter(|_| room == allowed)
+            .map_or(0, |bound| bound.group)]
+        .key;
+        let can_help = |node: usize| {
+            let key = &self.layout.nodes[node].key;
+            key.owner
+                .is_some_and(|owner| scope.covers(owner, &key.path))
+        };
+        let caching = self
+            .accounts_on(device.id)
+            .filter(|(entry, account)| account.cached > Bytes::ZERO && can_help(entry.node));
+        let ceilings = bounds
+            .iter()
+            .filter(|bound| matches!(bound.cause, Cause::Max | Cause::TotalMax));
+        View {
+            limit: tree.tightest(self.layout.leaf).map(|(_, limit)| limit),
+            room,
+            guaranteed,
+            over: ceilings
+                .map(|bound| bound.used - bound.limit)
+                .max()
+                .unwrap_or_default(),
+            neighbours_cache: caching
+                .map(|(_, account)| account.cached.min(account.held))
+                .sum(),
+        }
+    }
+
+    /// Whether any of this process's groups has a `max` or a total.
+    pub fn has_ceiling(&self) -> bool {
+        let mut nodes = self.layout.nodes.iter();
+        nodes.any(|node| {
+            node.limits.has_ceiling() && node.key.covers(self.rules.uid, &self.own.card.group)
+        })
+    }
+}

@@ -1,0 +1,47 @@
+//! What a member says of itself, for showing. The order of fields is a stored format: only ever
+//! append to [`Usage`], with types whose zero bytes mean "nothing".
+
+use crate::PoolMode;
+use cuota_policy::{Bytes, pressure::Pressure};
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, SystemTime};
+
+/// One process on one device. Counts run from the start of the process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub live: Bytes,
+    pub cached: Bytes,
+    pub peak: Bytes,
+    /// Allocations and frees that the program asked for.
+    pub calls_served: u64,
+    /// Those that the driver was asked for.
+    pub driver_calls: u64,
+    pub pressure: Pressure,
+    pub last_active: Option<SystemTime>,
+    pub pool: PoolMode,
+    /// The process's own limit.
+    pub limit: Option<Bytes>,
+    /// The PID that NVML knows it by, which in a container is the host's.
+    pub nvml_pid: Option<u32>,
+    pub relocation: Relocation,
+    /// Moved to the host.
+    pub evicted: Bytes,
+    pub suspended: bool,
+    /// What could still move to the host.
+    pub evictable: Bytes,
+    /// What must stay where it is.
+    pub guarded: Bytes,
+    /// What compacting would give back.
+    pub sparse: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Relocation {
+    pub moved: Bytes,
+    pub returned: Bytes,
+    pub pauses: u64,
+    pub total_pause: Duration,
+    pub longest_pause: Duration,
+    /// Why memory cannot move; 0 if it can.
+    pub stuck_reason: u32,
+}

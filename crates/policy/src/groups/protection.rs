@@ -1,0 +1,69 @@
+//! Shares a parent's protection among children who claim more than it has.
+
+use super::Group;
+use crate::Bytes;
+
+/// Each group's effective protection. `wanted` gives what it declares, and the firm part that is
+/// served before anything is shared.
+pub(super) fn share(
+    groups: &[Group],
+    capacity: Bytes,
+    wanted: impl Fn(&Group) -> (Option<Bytes>, Bytes),
+) -> Vec<Bytes> {
+    let mut effective = vec![Bytes::ZERO; groups.len()];
+    if groups
+        .iter()
+        .all(|group| wanted(group) == (None, Bytes::ZERO))
+    {
+        return effective;
+    }
+
+    let mut ceilings = Vec::with_capacity(groups.len());
+    for group in groups {
+        let payer = group.billed_to.map_or(capacity, |payer| ceilings[payer]);
+        ceilings.push(group.ceiling().map_or(payer, |own: Bytes| own.min(payer)));
+    }
+
+    let mut claims = vec![Claim::default(); groups.len()];
+    let mut of_children = claims.clone();
+    for (index, group) in groups.iter().enumerate().rev() {
+        let (declared, reserved) = wanted(group);
+        let firm = reserved.max(of_children[index].firm).min(ceilings[index]);
+        let whole = declared.unwrap_or(of_children[index].whole);
+        claims[index] = Claim {
+            firm,
+            whole: whole.min(ceilings[index]).max(firm),
+        };
+        if let Some(parent) = group.parent {
+            of_children[parent].firm += firm;
+            of_children[parent].whole += claims[index].whole;
+        }
+    }
+
+    for (index, group) in groups.iter().enumerate() {
+        let Claim { firm, whole } = claims[index];
+        effective[index] = match group.parent {
+            Some(parent) => {
+                let (budget, all) = (effective[parent], of_children[parent]);
+                portion(firm, all.firm, budget)
+                    + portion(whole - firm, all.whole - all.firm, budget - all.firm)
+            }
+            None => whole,
+        };
+    }
+    effective
+}
+
+#[derive(Clone, Copy, Default)]
+struct Claim {
+    firm: Bytes,
+    whole: Bytes,
+}
+
+fn portion(claim: Bytes, all_claims: Bytes, budget: Bytes) -> Bytes {
+    if all_claims <= budget {
+        claim
+    } else {
+        claim.scaled(budget.0, all_claims.0)
+    }
+}

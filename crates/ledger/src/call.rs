@@ -20,7 +20,7 @@ pub enum Request {
     Compact,
     Suspend,
     Resume,
-    /// Any user can send this, so the member must judge whether it is owed.
+    /// Move this much live memory to the host.
     Evict {
         #[serde(with = "crate::state::device_ids::One")]
         device: DeviceId,
@@ -29,9 +29,10 @@ pub enum Request {
 }
 
 impl Request {
-    /// Whether only the process's own user, or root, may ask it.
+    /// Whether only the process's own user, or root, may command it. Others can have memory
+    /// evicted only to fill a reservation.
     pub fn is_privileged(self) -> bool {
-        matches!(self, Self::Suspend | Self::Resume)
+        matches!(self, Self::Suspend | Self::Resume | Self::Evict { .. })
     }
 }
 

@@ -86,6 +86,11 @@ impl Job {
         self.amend(|own| own.declare_here(max, Limit::default()))
     }
 
+    /// Lets processes on the movable pool use the reservation while the job does not. Call it first.
+    pub fn lend(&self) -> Result<()> {
+        self.amend(|own| own.lends = true)
+    }
+
     /// Joins the queue, or changes the wish and keeps the place.
     pub fn queue(&self, wish: Wish) -> Result<()> {
         self.amend(|own| {

@@ -3,7 +3,7 @@
 use crate::call::{Address, Call, Request};
 use crate::error::Result;
 use crate::member::locked;
-use crate::roster::{Neighbour, Other, Own, Peer, Roster, Sweep, View};
+use crate::roster::{Lent, Neighbour, Other, Own, Peer, Roster, Sweep, View};
 use crate::snapshot::{self, Snapshot};
 use crate::state::events::{self, Event};
 use crate::state::folder;
@@ -64,7 +64,7 @@ impl Settings {
             .into_iter()
             .flat_map(|file| &file.groups);
         self.group_max.is_set()
-            || self.machine_group_max.1.is_set()
+            || self.imposed_limits().iter().any(|(_, limit)| limit.is_set())
             || self.machine.limits_of_user(crate::current_user()).has_ceiling()
             || files.any(|(path, limits)| path.contains(&self.group) && limits.has_ceiling())
             // Whoever names a group expects its limit, and a state that cannot be read may hide one.
@@ -103,7 +103,8 @@ impl Observer {
     }
 
     pub fn view(&self, device: DeviceInfo, device_free: Option<Bytes>) -> View {
-        self.fresh_for(device).view(&device, device_free)
+        self.fresh_for(device)
+            .view(&device, device_free, Lent::Closed)
     }
 
     /// The processes on the device inside the smallest group limit that applies (all, if none does).

@@ -1,11 +1,11 @@
-//! Asking the neighbours for their caches.
+//! Asking the neighbours for room: their caches, then their gaps, then what they have borrowed.
 
 use super::{Core, Member, Seat};
 use crate::call::{Address, Call, Request};
-use crate::roster::{Other, Refusal, Sweep};
+use crate::roster::{Other, Refusal, Reports, Sweep};
 use crate::state::records::{Audience, Token};
 use crate::sys::Backoff;
-use crate::{Cause, DeviceInfo, GroupKey};
+use crate::{Cause, DeviceInfo, GroupKey, PoolMode};
 use cuota_policy::Bytes;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -13,129 +13,262 @@ use std::time::{Duration, Instant};
 /// With the wait for a stopped member's claim, still under two seconds.
 const LONGEST_WAIT: Duration = Duration::from_millis(1300);
 
-/// The members whose memory counts where the shortage is.
-struct Helpers {
+/// One attempt to make room.
+struct Shortage<'a> {
+    member: &'a Member,
+    device: DeviceInfo,
+    /// `None` if the device is full.
+    refusal: Option<&'a Refusal>,
     group: GroupKey,
-    /// `None` for a limit over all devices.
-    device: Option<DeviceInfo>,
+    /// What each member who could help held at the start.
+    before: HashMap<Token, Bytes>,
+    was_helped: bool,
 }
 
-impl Helpers {
-    fn include(&self, other: &Other) -> bool {
-        let is_here = self
-            .device
-            .is_none_or(|device| other.device == Some(device.id));
-        is_here
-            && !other.card.is_job
-            && other.account.held > Bytes::ZERO
-            && other.is_in(&self.group)
-    }
-
-    fn holdings(&self, core: &Core) -> HashMap<Token, Bytes> {
-        let mut holdings = HashMap::new();
-        for other in core.roster.others().filter(|other| self.include(other)) {
-            *holdings.entry(other.account.token).or_default() += other.account.held;
-        }
-        holdings
-    }
+/// A member whose answer is awaited.
+struct Pending {
+    call: usize,
+    address: Address,
+    /// That of its answers when it was asked.
+    serial: u64,
 }
 
 impl Member {
     /// Asks the members inside the group that refused, or all on the device if `refusal` is `None`,
-    /// to drop their caches. `true` if any of them has given something back.
+    /// to drop their caches and then to compact. `true` if any of them has given something back.
     ///
     /// Returns when all have answered, when the refused charge would fit, or at the deadline, which
     /// is at most 1.3 s away. A member that lets it pass is not waited for again until it stirs.
     pub fn ask_neighbours(&self, seat: Seat, refusal: Option<&Refusal>, deadline: Instant) -> bool {
-        self.ask(seat, refusal, deadline).unwrap_or(false)
+        let deadline = deadline.min(Instant::now() + LONGEST_WAIT);
+        let Some(mut shortage) = Shortage::new(self, seat, refusal) else {
+            return false;
+        };
+        // What a member last published of its cache may be out of date, so all with memory are asked.
+        shortage.ask_all(Request::Trim, deadline, |_| true);
+        let mut reports = Reports::default();
+        shortage.ask_all(Request::Compact, deadline, |other| {
+            reports.of(other).usage.pool == PoolMode::Movable
+        });
+        shortage.was_helped
     }
 
-    fn ask(&self, seat: Seat, refusal: Option<&Refusal>, deadline: Instant) -> Option<bool> {
-        let start = Instant::now();
-        let deadline = deadline.min(start + LONGEST_WAIT);
-        let (mut core, device) = self.core_at(seat)?;
-        let is_total = refusal.is_some_and(|refusal| refusal.cause == Cause::TotalMax);
-        let helpers = Helpers {
-            group: refusal
-                .map(|refusal| refusal.group.clone())
-                .unwrap_or_default(),
-            device: (!is_total).then_some(device),
+    /// The last resort: has others move live memory to the host, if `bytes`, which must not be
+    /// charged yet, lies inside this process's reservation. `true` if anything was given back.
+    ///
+    /// A member that has begun is waited for until the deadline, and a stopped one for 1.3 s.
+    pub fn evict_for(
+        &self,
+        seat: Seat,
+        refusal: Option<&Refusal>,
+        bytes: Bytes,
+        deadline: Instant,
+    ) -> bool {
+        let Some(mut shortage) = Shortage::new(self, seat, refusal) else {
+            return false;
         };
-        let would_fit = |core: &mut Core| {
-            refusal
-                .filter(|refusal| matches!(refusal.cause, Cause::Max | Cause::TotalMax))
-                .is_some_and(|refusal| {
-                    let tree = core.roster.tree(&device, |_| true);
-                    core.roster
-                        .refusal(&tree, &device, refusal.asked, None)
-                        .is_none()
-                })
-        };
+        // Whoever has been asked is not asked again, so this ends.
+        let mut asked = Vec::new();
+        while Instant::now() < deadline
+            && shortage.evict(seat, bytes, &mut asked, deadline).is_some()
+        {}
+        shortage.was_helped
+    }
+}
+
+impl<'a> Shortage<'a> {
+    fn new(member: &'a Member, seat: Seat, refusal: Option<&'a Refusal>) -> Option<Self> {
+        let (mut core, device) = member.core_at(seat)?;
         core.stay_attached();
         core.roster.refresh(Sweep::Now);
-        if would_fit(&mut core) {
-            return Some(true);
+        let group = refusal
+            .map(|refusal| refusal.group.clone())
+            .unwrap_or_default();
+        let mut shortage = Self {
+            member,
+            device,
+            refusal,
+            group,
+            before: HashMap::new(),
+            was_helped: false,
+        };
+        shortage.before = shortage.holdings(&core);
+        shortage.was_helped = shortage.is_over(&mut core);
+        Some(shortage)
+    }
+
+    fn can_help(&self, other: &Other) -> bool {
+        let is_total = self
+            .refusal
+            .is_some_and(|refusal| refusal.cause == Cause::TotalMax);
+        let counts = is_total || other.device == Some(self.device.id);
+        counts && !other.card.is_job && other.account.held > Bytes::ZERO && other.is_in(&self.group)
+    }
+
+    fn holdings(&self, core: &Core) -> HashMap<Token, Bytes> {
+        let mut holdings = HashMap::new();
+        for other in core.roster.others().filter(|other| self.can_help(other)) {
+            *holdings.entry(other.account.token).or_default() += other.account.held;
         }
-        let before = helpers.holdings(&core);
-        // What a member last published of its cache may be out of date, so all with memory are asked.
-        let asked = core.roster.others().filter(|other| helpers.include(other));
-        let mut pending: Vec<_> = asked.map(|other| Address::of(&other)).collect();
-        if pending.is_empty() {
-            return Some(false);
-        }
-        let audience = Audience::Group(helpers.group.clone());
-        let mut call = Call::post(
+        holdings
+    }
+
+    /// Whether the refused charge would fit now. Only the driver could say that of the device.
+    fn is_over(&self, core: &mut Core) -> bool {
+        let by_ceiling = self
+            .refusal
+            .filter(|refusal| matches!(refusal.cause, Cause::Max | Cause::TotalMax));
+        by_ceiling.is_some_and(|refusal| {
+            let tree = core.roster.tree(&self.device, |_| true);
+            core.roster
+                .refusal(&tree, &self.device, refusal.asked, None)
+                .is_none()
+        })
+    }
+
+    fn post(&self, core: &Core, audience: Audience, request: Request) -> Option<Call> {
+        Call::post(
             &core.presence.state,
             &core.presence.desk,
-            self.token,
+            self.member.token,
             audience,
-            Request::Trim,
+            request,
         )
-        .ok()?;
-        let silent = core.silent.clone();
-        drop(core);
+        .ok()
+    }
 
-        let is_silent = |call: &mut Call, member: &Address| {
-            silent
-                .iter()
-                .any(|(token, serial)| *token == member.token && *serial == call.serial_of(member))
+    fn ask_all(
+        &mut self,
+        request: Request,
+        deadline: Instant,
+        mut is_worth_asking: impl FnMut(&Other) -> bool,
+    ) -> Option<()> {
+        let mut core = self.member.core()?;
+        if self.is_over(&mut core) {
+            return None;
+        }
+        let helpers = core
+            .roster
+            .others()
+            .filter(|other| self.can_help(other) && is_worth_asking(other));
+        let helpers: Vec<_> = helpers.map(|other| (0, Address::of(&other))).collect();
+        helpers.first()?;
+        let call = self.post(&core, Audience::Group(self.group.clone()), request)?;
+        drop(core);
+        self.wait(&mut [call], helpers, deadline)
+    }
+
+    /// One round. `None` if there is nothing more to do.
+    fn evict(
+        &mut self,
+        seat: Seat,
+        bytes: Bytes,
+        asked: &mut Vec<Token>,
+        deadline: Instant,
+    ) -> Option<()> {
+        let mut core = self.member.core()?;
+        let tree = core.roster.tree(&self.device, |_| false);
+        let (roster, leaf) = (&core.roster, core.roster.layout.leaf);
+        if tree.guaranteed(leaf) < bytes {
+            return None;
+        }
+        let (scope, needed) = match self.refusal {
+            Some(_) => roster
+                .bounds(&tree, &self.device, None)
+                .into_iter()
+                .find(|bound| bound.room < bytes),
+            None => Some(tree.device_bounds(leaf, core.seats[seat.0].outside).0),
+        }
+        .map(|bound| (bound.group, bytes - bound.room))?;
+        // The driver has refused, so if the accounts show room, they lack something.
+        let needed = if needed == Bytes::ZERO && asked.is_empty() {
+            bytes
+        } else {
+            needed
         };
-        pending.retain(|member| !is_silent(&mut call, member));
-        let (mut backoff, mut helped) = (Backoff::new(), false);
+        let victims = roster.victims(&tree, &self.device, scope, needed, asked);
+        victims.first()?;
+        let (mut calls, mut helpers) = (Vec::new(), Vec::new());
+        for (token, bytes) in victims {
+            asked.push(token);
+            helpers.push((
+                calls.len(),
+                Address::of(&roster.others().find(|other| other.account.token == token)?),
+            ));
+            calls.push(self.post(
+                &core,
+                Audience::Member(token),
+                Request::Evict {
+                    device: self.device.id,
+                    bytes,
+                },
+            )?);
+        }
+        drop(core);
+        self.wait(&mut calls, helpers, deadline)
+    }
+
+    /// Each helper comes with the index of the call that it should answer.
+    fn wait(
+        &mut self,
+        calls: &mut [Call],
+        helpers: Vec<(usize, Address)>,
+        deadline: Instant,
+    ) -> Option<()> {
+        let (start, mut backoff) = (Instant::now(), Backoff::new());
+        let pending = |(call, address): (usize, Address)| Pending {
+            call,
+            serial: calls[call].serial_of(&address),
+            address,
+        };
+        let mut pending: Vec<_> = helpers.into_iter().map(pending).collect();
+        let silent = self.member.core()?.silent.clone();
+        pending.retain(|helper| !silent.contains(&(helper.address.token, helper.serial)));
         loop {
-            pending.retain(|member| call.poll(member).is_none());
-            let mut core = self.core()?;
+            pending.retain(|helper| calls[helper.call].poll(&helper.address).is_none());
+            let mut core = self.member.core()?;
             core.roster.refresh(Sweep::IfDue);
-            let now = helpers.holdings(&core);
-            helped |= before
+            let now = self.holdings(&core);
+            self.was_helped |= self
+                .before
                 .iter()
                 .any(|(token, held)| now.get(token).is_none_or(|now| now < held));
-            pending.retain(|member| now.contains_key(&member.token));
-            if pending.is_empty() || helped && would_fit(&mut core) {
-                return Some(helped);
-            }
-            if Instant::now() >= deadline {
-                // A short deadline proves nothing about them.
-                if start.elapsed() >= LONGEST_WAIT / 2 {
-                    let is_kept =
-                        |token: &Token| pending.iter().all(|member| member.token != *token);
-                    let alive: Vec<_> = core
-                        .roster
-                        .others()
-                        .map(|other| other.account.token)
-                        .collect();
-                    core.silent
-                        .retain(|(token, _)| is_kept(token) && alive.contains(token));
-                    core.silent.extend(
-                        pending
-                            .iter()
-                            .map(|member| (member.token, call.serial_of(member))),
-                    );
+            pending.retain(|helper| now.contains_key(&helper.address.token));
+
+            let is_late = Instant::now() >= deadline;
+            // A short deadline proves nothing about them.
+            if start.elapsed()
+                >= if is_late {
+                    LONGEST_WAIT / 2
+                } else {
+                    LONGEST_WAIT
                 }
-                return Some(helped);
+            {
+                let is_silent = |helper: &mut Pending| {
+                    calls[helper.call].serial_of(&helper.address) == helper.serial
+                };
+                for helper in pending.extract_if(.., is_silent) {
+                    core.note_silence(helper.address.token, helper.serial);
+                }
+            }
+            if is_late || pending.is_empty() || self.was_helped && self.is_over(&mut core) {
+                return Some(());
             }
             drop(core);
             backoff.pause();
         }
+    }
+}
+
+impl Core {
+    fn note_silence(&mut self, member: Token, serial: u64) {
+        let is_alive = |token: Token| {
+            self.roster
+                .others()
+                .any(|other| other.account.token == token)
+        };
+        self.silent
+            .retain(|(token, _)| *token != member && is_alive(*token));
+        self.silent.push((member, serial));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Core, Member, Seat, locked};
 use crate::DeviceInfo;
-use crate::roster::{Refusal, Sweep};
+use crate::roster::{Lent, Refusal, Sweep};
 use crate::state::records::{Account, Token};
 use crate::sys::{self, Backoff};
 use cuota_policy::Bytes;
@@ -21,6 +21,7 @@ struct Claim {
     device: DeviceInfo,
     bytes: Bytes,
     device_free: Option<Bytes>,
+    lent: Lent,
     /// Its ticket and member.
     rank: (u64, Token),
 }
@@ -32,6 +33,26 @@ impl Member {
         seat: Seat,
         bytes: Bytes,
         device_free: Option<Bytes>,
+    ) -> Result<(), Refusal> {
+        self.claim(seat, bytes, device_free, false)
+    }
+
+    /// As [`Member::charge`], for memory that can be evicted, which may go into a lent reservation.
+    pub fn borrow(
+        &self,
+        seat: Seat,
+        bytes: Bytes,
+        device_free: Option<Bytes>,
+    ) -> Result<(), Refusal> {
+        self.claim(seat, bytes, device_free, true)
+    }
+
+    fn claim(
+        &self,
+        seat: Seat,
+        bytes: Bytes,
+        device_free: Option<Bytes>,
+        is_evictable: bool,
     ) -> Result<(), Refusal> {
         if bytes == Bytes::ZERO || !self.generation.is_current() {
             return Ok(());
@@ -52,6 +73,7 @@ impl Member {
                 bytes,
                 device_free,
                 rank,
+                lent: core.lent(is_evictable),
             };
             let published = step == Step::Claim;
             core.show_claim(&claim, published);
@@ -119,6 +141,14 @@ impl Core {
         _ = self.presence.write(seat.0, account);
     }
 
+    pub(super) fn lent(&self, is_evictable: bool) -> Lent {
+        if is_evictable && Instant::now() >= self.next_loan {
+            Lent::Open
+        } else {
+            Lent::Closed
+        }
+    }
+
     fn show_claim(&mut self, claim: &Claim, is_shown: bool) {
         let shown = if is_shown {
             (claim.bytes, claim.rank.0)
@@ -133,7 +163,7 @@ impl Core {
     }
 
     fn refusal(&mut self, claim: &Claim, counting: Counting, stalled: &Stalled) -> Option<Refusal> {
-        let tree = self.roster.tree(&claim.device, |other| {
+        let tree = self.roster.tree_with(&claim.device, claim.lent, |other| {
             let rank = (other.ticket, other.token);
             counting == Counting::All
                 || counting == Counting::Earlier && rank < claim.rank

@@ -2,12 +2,16 @@
 
 use super::{Core, Member, locked};
 use crate::call::Request;
+use crate::roster::Sweep;
 use crate::state::folder::Desk;
 use crate::state::records::{Answers, Ask};
 use crate::state::table::{self, Record};
 use crate::sys::lock;
-use crate::users::ROOT;
+use crate::users::{ROOT, Uid};
 use std::time::{Duration, Instant};
+
+/// Borrowing back at once what an owner frees for a moment would only bring the next eviction.
+const LOAN_PAUSE: Duration = Duration::from_secs(5);
 
 /// What a member has been asked to do. Hand it to [`Member::answer`] when that is done.
 #[derive(Debug, Default)]
@@ -102,43 +106,78 @@ impl Core {
         if state.is_shared && !was_rung {
             return Requests::default();
         }
-        let desks = state.desks().unwrap_or_default();
-        let standing: Vec<_> = desks
+        let mut standing = Vec::new();
+        for desk in state.desks().unwrap_or_default() {
+            standing.extend(
+                self.asks_in(&desk)
+                    .into_iter()
+                    .flatten()
+                    .map(|ask| (desk.owner, ask)),
+            );
+        }
+        self.answers
+            .done
+            .retain(|(id, _)| standing.iter().any(|(_, ask)| ask.id == *id));
+        standing.retain(|(user, ask)| {
+            self.answers.done.iter().all(|(id, _)| *id != ask.id) && self.allows(*user, ask)
+        });
+        if standing
             .iter()
-            .flat_map(|desk| self.asks_in(desk).unwrap_or_default())
-            .collect();
-        let done = &mut self.answers.done;
-        done.retain(|(id, _)| standing.iter().any(|ask| ask.id == *id));
-        let new = standing
-            .into_iter()
-            .filter(|ask| done.iter().all(|(id, _)| *id != ask.id));
+            .any(|(_, ask)| matches!(ask.request, Request::Evict { .. }))
+        {
+            self.next_loan = Instant::now() + LOAN_PAUSE;
+            // It may take long, so show the asker that it has begun.
+            self.publish_answers();
+        }
         Requests(
-            new.map(|ask| Asked {
-                id: ask.id,
-                request: ask.request,
-                succeeded: true,
-            })
-            .collect(),
+            standing
+                .into_iter()
+                .map(|(_, ask)| Asked {
+                    id: ask.id,
+                    request: ask.request,
+                    succeeded: true,
+                })
+                .collect(),
         )
     }
 
+    fn allows(&mut self, user: Uid, ask: &Ask) -> bool {
+        match ask.request {
+            _ if [self.roster.rules.uid, ROOT].contains(&user) => true,
+            Request::Evict { device, bytes } => {
+                self.roster.refresh(Sweep::Never);
+                let device = self
+                    .roster
+                    .own
+                    .devices
+                    .iter()
+                    .copied()
+                    .find(|known| known.id == device);
+                device.is_some_and(|device| self.roster.is_owed(user, ask.asker, &device, bytes))
+            }
+            request => !request.is_privileged(),
+        }
+    }
+
     fn asks_in(&self, desk: &Desk) -> Option<Vec<Ask>> {
-        let file = desk.open().ok()?.read(Ask::FILE).ok()??;
+        let file = desk
+            .open()
+            .ok()?
+            .read(Ask::FILE)
+            .ok()?
+            .filter(lock::any_held)?;
         let (uid, card) = (self.roster.rules.uid, &self.roster.own.card);
         let is_for_us = |(slot, ask): &(u32, Ask)| {
-            let is_addressed = ask.audience.includes(uid, card);
-            let is_allowed = !ask.request.is_privileged() || [uid, ROOT].contains(&desk.owner);
-            is_addressed
-                && is_allowed
+            ask.audience.includes(uid, card)
                 && ask.asker != card.token
                 && lock::is_held_by(&file, *slot, ask.id)
         };
-        lock::any_held(&file).then(|| {
+        Some(
             table::read_all(&file)
                 .into_iter()
                 .filter(is_for_us)
                 .map(|(_, ask)| ask)
-                .collect()
-        })
+                .collect(),
+        )
     }
 }

@@ -16,8 +16,9 @@ use crate::state::events::{self, EventKind};
 use crate::state::records::{Answers, Report, Token};
 use crate::state::{folder, store};
 use crate::sys::{self, fork::Generation};
-use crate::{DeviceInfo, Settings, Usage};
+use crate::{DeviceInfo, PoolMode, Settings, Usage};
 use alarm::Alarm;
+use cuota_policy::Bytes;
 use history::Scribe;
 use presence::Presence;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -55,6 +56,8 @@ pub(crate) struct Core {
     /// Members that did not answer in time, each with the serial number of its answers then.
     silent: Vec<(Token, u64)>,
     next_rejoin: Instant,
+    /// After an eviction it borrows nothing until then.
+    next_loan: Instant,
     /// The second of the latest event, and how many there were in it.
     events: (u64, u32),
 }
@@ -62,6 +65,8 @@ pub(crate) struct Core {
 struct Figures {
     report: Report,
     scribe: Option<Scribe>,
+    /// What was held outside cuota when the device's free memory was last given.
+    outside: Bytes,
 }
 
 /// Nothing here is left half-changed by a panic, and the program must go on.
@@ -95,6 +100,7 @@ impl Member {
             },
             silent: Vec::new(),
             next_rejoin: Instant::now(),
+            next_loan: Instant::now(),
             events: (0, 0),
         };
         core.share_rules();
@@ -137,6 +143,7 @@ impl Member {
                 ..Report::default()
             },
             scribe,
+            outside: Bytes::ZERO,
         });
         Ok(Seat(seat))
     }
@@ -160,12 +167,21 @@ impl Member {
         Some(read(&mut core, &device))
     }
 
-    pub fn view(&self, seat: Seat, device_free: Option<cuota_policy::Bytes>) -> View {
+    pub fn view(&self, seat: Seat, device_free: Option<Bytes>) -> View {
         let view = self.look(seat, Sweep::IfDue, |core, device| {
-            core.roster.view(device, device_free)
+            let lent = core.lent(core.settings.pool == PoolMode::Movable);
+            let (roster, figures) = (&mut core.roster, &mut core.seats[seat.0]);
+            let mut view = roster.view(device, device_free, lent);
+            if device_free.is_some() {
+                figures.outside = roster.outside(device, device_free);
+            }
+            if view.over.min(figures.report.usage.evictable) > Bytes::ZERO {
+                view.to_evict = roster.share_of_excess(device, &figures.report.usage);
+            }
+            view
         });
         view.unwrap_or(View {
-            room: device_free.unwrap_or(cuota_policy::Bytes::MAX),
+            room: device_free.unwrap_or(Bytes::MAX),
             ..View::default()
         })
     }
@@ -199,7 +215,7 @@ impl Member {
         let Core {
             seats, presence, ..
         } = &mut *core;
-        let Figures { report, scribe } = &mut seats[seat.0];
+        let Figures { report, scribe, .. } = &mut seats[seat.0];
         let earlier = std::mem::replace(&mut report.usage, *usage);
         if earlier == *usage {
             return;
@@ -230,7 +246,7 @@ impl Member {
             events,
             ..
         } = &mut *core;
-        let Figures { report, scribe } = &mut seats[seat.0];
+        let Figures { report, scribe, .. } = &mut seats[seat.0];
         report.refusals += 1;
         _ = presence.write_beside(seat.0, report);
         if let Some(scribe) = scribe {

@@ -155,6 +155,9 @@ impl Layout {
 impl Node {
     fn declare(&mut self, declaration: &Declaration) {
         self.reserved = std::mem::take(&mut self.reserved).and(&declaration.reserved);
+        if declaration.lends {
+            self.limits.lend.get_or_insert(true);
+        }
         if self
             .limits
             .max_set_at_ms

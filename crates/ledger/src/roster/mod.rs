@@ -1,6 +1,7 @@
 //! One process's picture of the whole ledger, kept fresh at little cost.
 
 mod book;
+mod eviction;
 mod layout;
 mod own;
 mod people;
@@ -11,7 +12,7 @@ pub use book::Sweep;
 pub use layout::Layout;
 pub use own::{MAX_DEVICES, Own};
 pub use people::{Neighbour, Other, Peer, Reports, describe_neighbours};
-pub use room::{Refusal, View};
+pub use room::{Lent, Refusal, View};
 
 use crate::error::{LedgerError, Result};
 use crate::state::folder::{Desk, State};

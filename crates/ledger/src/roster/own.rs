@@ -20,6 +20,8 @@ pub struct Own {
     pub devices: Vec<DeviceInfo>,
     /// Declarations that name devices by this process's numbers, which others cannot read.
     by_ordinal: Vec<Declaration>,
+    /// Whether it lends what it reserves from now on.
+    pub lends: bool,
 }
 
 impl Own {
@@ -40,15 +42,17 @@ impl Own {
             }],
             devices: Vec::new(),
             by_ordinal: Vec::new(),
+            lends: false,
         };
-        let (depth, imposed) = &settings.machine_group_max;
-        // No later command may replace the machine's.
-        own.declare(Declaration {
-            depth: *depth as u8,
-            max: imposed.clone(),
-            made_ms: u64::MAX,
-            ..Declaration::default()
-        });
+        for (depth, max) in settings.imposed_limits() {
+            // No later command may replace these.
+            own.declare(Declaration {
+                depth: depth as u8,
+                max,
+                made_ms: u64::MAX,
+                ..Declaration::default()
+            });
+        }
         own.declare_here(settings.group_max.clone(), Limit::default());
         own
     }
@@ -60,6 +64,7 @@ impl Own {
             max,
             reserved,
             made_ms: sys::now_ms(),
+            lends: self.lends,
         });
     }
 

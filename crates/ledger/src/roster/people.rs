@@ -18,6 +18,8 @@ use std::fs::File;
 pub struct Other<'a> {
     pub desk: &'a Desk,
     pub slot: u32,
+    /// Its group in the layout.
+    pub node: usize,
     pub account: &'a Account,
     pub card: &'a Card,
     pub device: Option<DeviceId>,
@@ -154,6 +156,7 @@ impl Roster {
             Some(Other {
                 desk: &book.desk,
                 slot: entry.slot,
+                node: entry.node,
                 account,
                 card: book.card_of(account)?,
                 device: entry.device,

@@ -62,14 +62,40 @@ pub struct View {
     pub guaranteed: Bytes,
     /// By how much a group is above its limit.
     pub over: Bytes,
+    /// This process's part of `over`, to move to the host: what caches cannot make up.
+    pub to_evict: Bytes,
     /// Cache of the members who could add to `room`.
     pub neighbours_cache: Bytes,
+}
+
+/// Whether the memory in question may go into reservations that are on loan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lent {
+    Closed,
+    Open,
 }
 
 impl Roster {
     /// The tree on one device, with the other members' claims for which `counts` holds as granted.
     pub fn tree(&mut self, device: &DeviceInfo, counts: impl Fn(&Account) -> bool) -> Tree {
+        self.tree_with(device, Lent::Closed, counts)
+    }
+
+    pub fn tree_with(
+        &mut self,
+        device: &DeviceInfo,
+        lent: Lent,
+        counts: impl Fn(&Account) -> bool,
+    ) -> Tree {
         let mut groups = self.groups_on(device, &counts);
+        for (group, node) in groups
+            .iter_mut()
+            .zip(&self.layout.nodes)
+            .filter(|_| lent == Lent::Open)
+        {
+            group.is_lent = node.limits.lend == Some(true)
+                && !node.key.covers(self.rules.uid, &self.own.card.group);
+        }
         if groups.iter().any(|group| group.total_max.is_some()) {
             for (id, total) in self
                 .layout
@@ -119,7 +145,7 @@ impl Roster {
         groups
     }
 
-    fn own_held(&self, device: &DeviceInfo) -> Bytes {
+    pub(super) fn own_held(&self, device: &DeviceInfo) -> Bytes {
         self.own
             .seat_of(device)
             .map_or(Bytes::ZERO, |seat| self.own.accounts[seat].held)
@@ -191,8 +217,8 @@ impl Roster {
         })
     }
 
-    pub fn view(&mut self, device: &DeviceInfo, device_free: Option<Bytes>) -> View {
-        let tree = self.tree(device, |_| false);
+    pub fn view(&mut self, device: &DeviceInfo, device_free: Option<Bytes>, lent: Lent) -> View {
+        let tree = self.tree_with(device, lent, |_| false);
         let bounds = self.bounds(&tree, device, device_free);
         let nearest = bounds.iter().min_by_key(|bound| bound.room);
         let allowed = nearest.map_or(Bytes::MAX, |bound| bound.room);
@@ -223,6 +249,7 @@ impl Roster {
                 .map(|bound| bound.used - bound.limit)
                 .max()
                 .unwrap_or_default(),
+            to_evict: Bytes::ZERO,
             neighbours_cache: caching
                 .map(|(_, account)| account.cached.min(account.held))
                 .sum(),

@@ -26,8 +26,10 @@ pub struct GroupLimits {
     pub low: Option<Limit>,
     /// Over all devices together. `Bytes::MAX` is no limit.
     pub total_max: Option<Bytes>,
-    /// When the command last set `max`, in milliseconds since 1970.
-    pub(crate) max_set_at_ms: Option<u64>,
+    /// Others may use its idle `min` for memory that can be evicted.
+    pub lend: Option<bool>,
+    /// When the command last set `max`, in milliseconds since 1970. [`crate::set_group`] fills it in.
+    pub max_set_at_ms: Option<u64>,
 }
 
 impl GroupLimits {
@@ -38,6 +40,7 @@ impl GroupLimits {
             min: self.min.or_else(|| earlier.min.clone()),
             low: self.low.or_else(|| earlier.low.clone()),
             total_max: self.total_max.or(earlier.total_max),
+            lend: self.lend.or(earlier.lend),
             max_set_at_ms: self.max_set_at_ms.or(earlier.max_set_at_ms),
         }
     }

@@ -1,7 +1,7 @@
 //! A user can tighten what the machine's file sets, and cannot loosen it.
 
-use super::Settings;
 use super::config::Config;
+use super::{Limit, Settings};
 use crate::state::store;
 use cuota_policy::floor::Floor;
 
@@ -39,19 +39,32 @@ impl Settings {
             self.overrule("CUOTA_STATE_DIR");
             self.state_dir = bounds.state_dir.clone();
         }
-        let has_own_limits = bounds.max.is_set() || bounds.floor != Floor::default();
+        let has_own_limits =
+            bounds.max.is_set() || self.hami.limit().is_set() || bounds.floor != Floor::default();
         if self.observe_only && !bounds.observe_only && (has_own_limits || has_shared_limits()) {
             self.overrule("CUOTA_OBSERVE_ONLY");
             self.observe_only = false;
         }
 
-        if !bounds.group.contains(&self.group) {
-            let wanted = std::mem::replace(&mut self.group, bounds.group.clone());
-            let nested = bounds.group.join(wanted.as_str());
-            self.group =
-                nested.map_err(|bad| format!("CUOTA_GROUP under \"{}\": {bad}", bounds.group))?;
-        }
+        let wanted = std::mem::replace(&mut self.group, bounds.group.clone());
+        let nested = if bounds.group.contains(&wanted) {
+            Ok(wanted)
+        } else {
+            bounds.group.join(wanted.as_str())
+        };
+        let nested = nested.and_then(|group| self.hami.nest(&bounds.group, &group));
+        self.group = nested.map_err(|bad| {
+            format!("CUOTA_GROUP, under the groups that this machine sets: {bad}")
+        })?;
         Ok(())
+    }
+
+    /// The limits that the machine and the container put on this process's groups, by depth.
+    pub(crate) fn imposed_limits(&self) -> [(usize, Limit); 2] {
+        [
+            self.machine_group_max.clone(),
+            (self.hami.depth, self.hami.limit()),
+        ]
     }
 
     fn overrule(&mut self, variable: &str) {

@@ -49,6 +49,18 @@ impl Limit {
         Self::from_list(sizes.into_iter().map(entry).collect())
     }
 
+    pub(super) fn per_ordinal(sizes: impl IntoIterator<Item = (u32, Bytes)>) -> Self {
+        let entry = |(ordinal, size)| (Devices::Ordinal(ordinal), Amount::Size(size));
+        Self::from_list(sizes.into_iter().map(entry).collect())
+    }
+
+    /// Adds a size for the devices that a list does not name.
+    pub(super) fn otherwise(mut self, size: Option<Bytes>) -> Self {
+        let mut list = self.0.pop().unwrap_or_default();
+        list.splice(..0, size.map(|size| (Devices::Others, Amount::Size(size))));
+        self.and(&Self::from_list(list))
+    }
+
     fn from_list(list: Vec<(Devices, Amount)>) -> Self {
         let limits_something = list.iter().any(|(_, amount)| *amount != Amount::Unlimited);
         Self(limits_something.then_some(list).into_iter().collect())

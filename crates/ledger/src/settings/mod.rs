@@ -2,6 +2,7 @@
 
 pub(crate) mod command;
 pub mod config;
+mod hami;
 mod imposed;
 mod limit;
 pub mod parse;
@@ -102,7 +103,8 @@ pub struct Settings {
     pub warnings: Vec<String>,
     pub places: Places,
     /// The `group_max` of the machine's file, with the depth of the group that it names.
-    pub(crate) machine_group_max: (usize, Limit),
+    machine_group_max: (usize, Limit),
+    hami: hami::Hami,
     pub(crate) machine: Config,
     pub(crate) user: Config,
 }
@@ -194,6 +196,7 @@ impl Settings {
             warnings: Vec::new(),
             places,
             machine_group_max: Default::default(),
+            hami: Default::default(),
             machine: Config::default(),
             user: Config::default(),
         }
@@ -237,14 +240,18 @@ impl Settings {
         if value.is_empty() {
             return Ok(());
         }
+        let explain = |BadValue { reason, example }| {
+            format!(
+                "{name}={}: {reason}; for example {name}={example}",
+                quoted(value)
+            )
+        };
         if let Some(setting) = SETTINGS.iter().find(|setting| setting.variable == name) {
-            return (setting.apply)(self, value).map_err(|BadValue { reason, example }| {
-                format!(
-                    "{name}={}: {reason}; for example {name}={example}",
-                    quoted(value)
-                )
-            });
+            return (setting.apply)(self, value).map_err(explain);
         }
+        self.hami
+            .note(name, value, &mut self.warnings)
+            .map_err(explain)?;
         let upper = name.to_uppercase();
         let looks_ours = ["CUOTA_", "AIS_MINMEM"]
             .iter()

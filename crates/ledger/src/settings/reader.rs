@@ -281,13 +281,14 @@ impl Reader<'_> {
                 "min" => limits.min = self.limit(key, value),
                 "low" => limits.low = self.limit(key, value),
                 "total_max" => limits.total_max = self.value(key, value, parse::total),
+                "lend" => limits.lend = self.value(key, value, parse::switch),
                 "max_set_at_ms" => {
                     limits.max_set_at_ms = text_of(value).and_then(|ms| ms.parse().ok())
                 }
                 _ => self.unknown(
                     key,
                     "limit",
-                    ["max", "min", "low", "total_max"].map(String::from),
+                    ["max", "min", "low", "total_max", "lend"].map(String::from),
                 ),
             }
         }

@@ -118,6 +118,7 @@ pub struct Declaration {
     pub reserved: Limit,
     /// A `max` set by the command after this time replaces this one.
     pub made_ms: u64,
+    pub lends: bool,
 }
 
 impl Declaration {

@@ -150,6 +150,7 @@ fn to_toml(groups: &Groups) -> String {
         ] {
             text.extend(limit.iter().map(|limit| format!("{key} = \"{limit}\"\n")));
         }
+        text.extend(limits.lend.map(|lend| format!("lend = {lend}\n")));
         text.extend(
             limits
                 .max_set_at_ms

@@ -1,6 +1,7 @@
 //! The arithmetic of the group tree on one device: who holds what, and what still fits.
 
 pub mod claims;
+pub mod eviction;
 mod protection;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,8 @@ pub struct Group {
     pub low: Option<Bytes>,
     /// A `min` that passed admission, which later claims cannot dilute.
     pub reserved: Bytes,
+    /// Its unused `min` is open to the charge being judged, which can be evicted again.
+    pub is_lent: bool,
     /// What its own members hold, without its children's.
     pub own: Bytes,
     /// What counts against `total_max` on the other devices.
@@ -94,7 +97,7 @@ impl Tree {
         let mut billed = below.clone();
         for (index, group) in groups.iter().enumerate().rev() {
             let (held, inner) = (group.own + below[index].0, group.own + below[index].1);
-            let keeps_min = group.min.is_some() || group.reserved > Bytes::ZERO;
+            let keeps_min = group.has_min() && !group.is_lent;
             let unused = if keeps_min {
                 min[index] - inner
             } else {
@@ -212,13 +215,15 @@ impl Tree {
         (plain, (promised > Bytes::ZERO).then_some(reserved))
     }
 
+    fn nearest_reservation(&self, leaf: usize) -> Option<usize> {
+        let mut around = std::iter::successors(Some(leaf), |index| self.groups[*index].parent);
+        around.find(|index| self.groups[*index].has_min())
+    }
+
     /// What is left of the nearest reservation around `leaf`.
     pub fn guaranteed(&self, leaf: usize) -> Bytes {
-        let mut around = std::iter::successors(Some(leaf), |index| self.groups[*index].parent);
-        let has_min =
-            |group: &Group| group.min.unwrap_or_default().max(group.reserved) > Bytes::ZERO;
-        let nearest = around.find(|index| has_min(&self.groups[*index]));
-        nearest.map_or(Bytes::ZERO, |index| self.figures[index].unused)
+        self.nearest_reservation(leaf)
+            .map_or(Bytes::ZERO, |index| self.figures[index].unused)
     }
 
     /// The smallest ceiling that covers `leaf`, and whose it is. Of equals, the lowest group's.
@@ -236,6 +241,10 @@ impl Tree {
 }
 
 impl Group {
+    fn has_min(&self) -> bool {
+        self.min.unwrap_or_default().max(self.reserved) > Bytes::ZERO
+    }
+
     fn ceiling(&self) -> Option<Bytes> {
         self.max.into_iter().chain(self.total_max).min()
     }

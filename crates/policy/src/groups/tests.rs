@@ -157,6 +157,20 @@ fn a_users_limit_covers_their_part_of_a_shared_group() {
 }
 
 #[test]
+fn a_lent_reservation_is_open_to_the_borrower() {
+    let tree = tree(&[
+        Group {
+            min: some(70),
+            own: Bytes(10),
+            is_lent: true,
+            ..under(0)
+        },
+        under(0),
+    ]);
+    assert_eq!(room(&tree, 2, 0), 90);
+}
+
+#[test]
 fn a_total_counts_the_other_devices() {
     let tree = tree(&[Group {
         total_max: some(50),

@@ -27,6 +27,8 @@ pub struct Entry {
     pub node: usize,
     pub device: Option<DeviceId>,
     pub is_job: bool,
+    /// Its card has been lost, so it may be on any device.
+    pub is_unknown: bool,
 }
 
 #[derive(Default)]
@@ -60,17 +62,20 @@ impl Layout {
                 else {
                     continue;
                 };
-                let Some(card) = book.card_of(&account) else {
-                    continue;
+                let card = book.card_of(&account);
+                let node = match card {
+                    Some(card) => layout.add_member(rules, owner, card),
+                    // Until its card is written again, it may be in this very group.
+                    None if owner == rules.uid => layout.leaf,
+                    None => layout.add_member(rules, owner, &Card::default()),
                 };
-                let node = layout.add_member(rules, owner, card);
-                let device = card.device(account.seat).map(|(id, _)| id);
                 let entry = Entry {
                     book: book_index,
                     slot,
                     node,
-                    device,
-                    is_job: card.is_job,
+                    device: card.and_then(|card| Some(card.device(account.seat)?.0)),
+                    is_job: card.is_some_and(|card| card.is_job),
+                    is_unknown: card.is_none(),
                 };
                 let place = (account.revision, layout.entries.len());
                 let (revision, at) = latest

@@ -145,7 +145,7 @@ impl Roster {
             .layout
             .entries
             .iter()
-            .filter(move |entry| entry.device == Some(device));
+            .filter(move |entry| entry.device == Some(device) || entry.is_unknown);
         entries.filter_map(|entry| Some((entry, self.account_of(entry)?)))
     }
 

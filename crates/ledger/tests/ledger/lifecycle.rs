@@ -1,0 +1,85 @@
+use crate::harness::{Machine, eventually, mib};
+use std::process::Command;
+
+const GROUP: &str = "CUOTA_GROUP=g CUOTA_GROUP_MAX=100M";
+
+#[test]
+fn a_child_that_outlives_its_parent_does_not_keep_the_account_alive() {
+    let machine = Machine::new();
+    let local = machine.member(GROUP);
+    let mut parent = machine.process(GROUP).holding(60);
+    parent.run("fork");
+    assert_eq!(local.room(), mib(40));
+    parent.kill();
+    assert_eq!(local.room(), mib(100));
+}
+
+#[test]
+fn nor_does_one_that_was_forked_while_the_parent_was_joining() {
+    let machine = Machine::new();
+    let mut parent = machine.launch(&[], GROUP);
+    parent.run("keep-forking");
+    parent.run("crowd 60");
+    parent.kill();
+    assert_eq!(machine.snapshot().members.len(), 0);
+}
+
+#[test]
+fn a_child_cannot_touch_its_parents_account_and_can_open_its_own() {
+    let machine = Machine::new();
+    let mut parent = machine.process(GROUP).holding(60);
+    parent.run("churn 1");
+    for _ in 0..20 {
+        parent.run("misbehave-in-a-child");
+        assert!((mib(60)..=mib(61)).contains(&machine.group("g").current));
+    }
+}
+
+#[test]
+fn exec_ends_the_membership() {
+    let machine = Machine::new();
+    let local = machine.member(GROUP);
+    let mut process = machine.process(GROUP).holding(60);
+    process.run("exec");
+    assert_eq!(local.room(), mib(100));
+}
+
+#[test]
+fn a_program_may_close_every_descriptor_and_reuse_the_numbers() {
+    let machine = Machine::new();
+    let local = machine.member(GROUP);
+    let mut process = machine.process(GROUP).holding(60);
+    process.run("close-descriptors");
+    assert!(local.charge(41).is_err());
+    eventually("it is counted once", || local.charge(10).is_ok());
+    assert_ne!(process.ask("charge 31"), "ok");
+    process.run("charge 30");
+    assert_eq!(machine.group("g").current, mib(100));
+    assert_eq!(std::fs::read(machine.root().join("decoy")).unwrap(), []);
+}
+
+#[test]
+fn members_with_the_same_pid_in_separate_namespaces_are_told_apart() {
+    let unshare = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"];
+    if !Command::new(unshare[0])
+        .args(&unshare[1..])
+        .arg("true")
+        .status()
+        .is_ok_and(|status| status.success())
+    {
+        return eprintln!("skipped: cannot make a PID namespace");
+    }
+    let machine = Machine::new();
+    let [first, mut second] =
+        [30, 50].map(|count| machine.launch(&unshare, GROUP).joined().holding(count));
+    assert_eq!(second.ask("room"), "20 MiB");
+    let pids: Vec<_> = machine
+        .snapshot()
+        .members
+        .iter()
+        .map(|member| member.pid.unwrap())
+        .collect();
+    assert!(pids[0] != pids[1] && !pids.contains(&1), "{pids:?}");
+    drop(first);
+    eventually("the share comes back", || second.ask("room") == "50 MiB");
+}

@@ -1,0 +1,195 @@
+use crate::harness::{Machine, PATIENCE, device, eventually, mib};
+use cuota_ledger::{Outcome, Request, Target};
+use std::time::{Duration, Instant};
+
+const GROUP: &str = "CUOTA_GROUP=g CUOTA_GROUP_MAX=100M";
+const MOVABLE: &str = "CUOTA_POOL=movable";
+
+#[test]
+fn an_idle_neighbours_cache_yields_but_only_inside_the_group_that_refused() {
+    let machine = Machine::new();
+    let [mut inside, mut outside] =
+        [GROUP, "CUOTA_GROUP=h"].map(|group| machine.process(group).holding(80));
+    inside.run("cache 50");
+    outside.run("cache 50");
+    machine.process(GROUP).run("insist 70");
+    assert_eq!(machine.group("h").current, mib(80));
+
+    let local = machine.member(GROUP);
+    assert!(
+        local
+            .member
+            .ask_neighbours(local.seat, None, Instant::now() + PATIENCE)
+    );
+    assert_eq!(machine.group("h").current, mib(30));
+    assert!(
+        !local
+            .member
+            .ask_neighbours(local.seat, None, Instant::now() + PATIENCE)
+    );
+}
+
+#[test]
+fn a_neighbour_compacts_when_its_cache_is_not_enough() {
+    let machine = Machine::new();
+    let mut neighbour = machine.process(&format!("{GROUP} {MOVABLE}")).holding(80);
+    neighbour.run("sparse 30");
+    neighbour.run("cache 10");
+    let mut asker = machine.process(GROUP);
+    asker.run("insist 30");
+    assert_eq!(machine.group("g").current, mib(100));
+    asker.run("insist 30");
+}
+
+#[test]
+fn two_members_that_ask_each_other_both_get_an_answer() {
+    let machine = Machine::new();
+    let mut pair = [(); 2].map(|()| machine.process(GROUP).holding(50));
+    pair.iter_mut().for_each(|process| process.run("cache 40"));
+    pair.iter_mut()
+        .for_each(|process| process.tell("insist 20"));
+    assert_eq!(pair.each_mut().map(|process| process.reply()), ["ok", "ok"]);
+}
+
+#[test]
+fn a_stopped_member_is_given_up_on_and_asked_again_once_it_runs() {
+    let machine = Machine::new();
+    let mut stopped = machine.process(GROUP).holding(80);
+    stopped.run("cache 80");
+    stopped.stop();
+    let mut asker = machine.process(GROUP);
+    // Each would take over a second if it were waited for every time.
+    let start = Instant::now();
+    for _ in 0..40 {
+        assert_ne!(asker.ask("insist 50"), "ok");
+    }
+    assert!(start.elapsed() < PATIENCE);
+    stopped.resume();
+    eventually("it helps", || asker.ask("insist 50") == "ok");
+}
+
+#[test]
+fn the_command_hears_from_each_process_of_a_group() {
+    let machine = Machine::new();
+    let processes =
+        [MOVABLE, "", ""].map(|pool| machine.process(&format!("{GROUP} {pool}")).holding(10));
+    let _elsewhere = machine.process("");
+    processes[2].stop();
+    let group = Target::Group("g".parse().unwrap());
+    let answers = machine
+        .observer()
+        .send(&group, Request::Suspend, Duration::from_secs(3))
+        .unwrap();
+    let outcomes: Vec<_> = answers.iter().map(|answer| answer.outcome).collect();
+    assert_eq!(
+        outcomes,
+        [Outcome::Done, Outcome::Failed, Outcome::NoAnswer]
+    );
+    assert_eq!(
+        machine
+            .observer()
+            .send(&Target::Pid(1), Request::Trim, PATIENCE),
+        Ok(Vec::new())
+    );
+}
+
+#[test]
+fn a_wake_is_never_lost() {
+    let machine = Machine::new();
+    let member = &machine.member("").member;
+    let (done, finished) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            (0..200).for_each(|_| done.send(member.wait(2 * PATIENCE).is_empty()).unwrap())
+        });
+        for _ in 0..200 {
+            member.wake();
+            assert_eq!(finished.recv_timeout(PATIENCE), Ok(true));
+        }
+    });
+}
+
+#[test]
+fn an_owner_takes_its_min_back_from_the_longest_idle_borrower_inside_the_group() {
+    let machine = Machine::new();
+    machine.set("lab", "max=100M");
+    machine.set("lab/owner", "min=60M lend=true");
+    machine.set("lab/sibling", "min=20M");
+    let mut others = [
+        ("far", 50),
+        ("lab/sibling", 20),
+        ("lab/idle", 40),
+        ("lab/busy", 40),
+    ]
+    .map(|(group, count)| {
+        let mut process = machine.process(&format!("CUOTA_GROUP={group} {MOVABLE}"));
+        process.run(&format!("borrow {count}"));
+        process
+    });
+    assert!(
+        machine
+            .process("CUOTA_GROUP=lab/poor")
+            .ask("insist 10")
+            .contains("limited")
+    );
+    let mut owner = machine.process("CUOTA_GROUP=lab/owner");
+    owner.run("insist 60");
+    assert_ne!(owner.ask("insist 1"), "ok");
+    assert_eq!(
+        others.each_mut().map(|process| process.ask("evicted")),
+        ["0 B", "0 B", "40 MiB", "20 MiB"]
+    );
+}
+
+#[test]
+fn only_evictable_memory_goes_into_a_loan_and_not_straight_after_an_eviction() {
+    let machine = Machine::new();
+    machine.set("owner", "min=600M lend=true");
+    let mut borrower = machine.process(MOVABLE);
+    assert!(borrower.ask("charge 900").contains("reserved"));
+    borrower.run("borrow 900");
+    let owner = machine.member("CUOTA_GROUP=owner");
+    assert!(
+        owner
+            .member
+            .evict_for(owner.seat, None, mib(600), Instant::now() + PATIENCE)
+    );
+    assert_eq!(borrower.ask("evicted"), "500 MiB");
+    assert!(borrower.ask("borrow 500").contains("reserved"));
+}
+
+#[test]
+fn a_stopped_borrower_is_passed_over_for_the_next() {
+    let machine = Machine::new();
+    let mut borrowers = [(); 2].map(|()| machine.process(MOVABLE));
+    borrowers
+        .iter_mut()
+        .for_each(|process| process.run("borrow 500"));
+    borrowers[0].stop();
+    machine.set("owner", "min=300M");
+    let owner = machine.member("CUOTA_GROUP=owner");
+    assert!(
+        owner
+            .member
+            .evict_for(owner.seat, None, mib(300), Instant::now() + PATIENCE)
+    );
+    assert_eq!(borrowers[1].ask("evicted"), "300 MiB");
+}
+
+#[test]
+fn a_lowered_max_is_met_by_the_longest_idle_alone() {
+    let machine = Machine::new();
+    let mut members = [(); 2].map(|()| machine.process(&format!("CUOTA_GROUP=g {MOVABLE}")));
+    members
+        .iter_mut()
+        .for_each(|process| process.run("borrow 50"));
+    machine.set("g", "max=70M");
+    let observer = machine.observer();
+    eventually("it fits", || {
+        observer.snapshot(&[device(0)]).groups[0].devices[0].current <= mib(70)
+    });
+    assert_eq!(
+        members.each_mut().map(|process| process.ask("evicted")),
+        ["30 MiB", "0 B"]
+    );
+}

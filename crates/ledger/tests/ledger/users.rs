@@ -1,0 +1,181 @@
+//! Several users, which takes root.
+
+use crate::harness::{Machine, Process, eventually, mib};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
+
+const ANA: u32 = 61_001;
+const BO: u32 = 61_002;
+
+fn machine_as_root() -> Option<Machine> {
+    let is_root = cuota_ledger::current_user() == 0;
+    is_root.then(Machine::new).or_else(|| {
+        eprintln!("skipped: needs root");
+        None
+    })
+}
+
+fn shared(config: &str) -> Option<Machine> {
+    let machine = machine_as_root()?;
+    cuota_ledger::set_up_machine(machine.root()).unwrap();
+    machine.machine_file(config);
+    Some(machine)
+}
+
+fn shell(machine: &Machine, uid: u32, variables: &str) -> Process {
+    let mut process = machine.launch(&[], variables);
+    process.run(&format!("become {uid}"));
+    process
+}
+
+#[test]
+fn a_users_limit_covers_all_their_groups_and_a_machines_group_all_its_users() {
+    let Some(machine) = shared(
+        "[users.default]\nmax = '300M'\n[users.61002]\nmax = '50%'\n[groups.lab]\nmax = '400M'",
+    ) else {
+        return;
+    };
+    let _private = shell(&machine, ANA, "CUOTA_GROUP=mine")
+        .joined()
+        .holding(100);
+    let mut ana = shell(&machine, ANA, "CUOTA_GROUP=lab/a CUOTA_GROUP_MAX=900M").joined();
+    ana.run("set / max=900M");
+    assert_eq!(
+        ana.ask("charge 201"),
+        "user 61001 is limited to 300 MiB and holds 100 MiB"
+    );
+    ana.run("charge 200");
+    let mut bo = shell(&machine, BO, "CUOTA_GROUP=lab").joined();
+    bo.run("set lab max=900M");
+    assert_eq!(
+        bo.ask("charge 201"),
+        "group \"lab\" is limited to 400 MiB and holds 200 MiB"
+    );
+    machine.set("lab", "max=900M");
+    assert_eq!(bo.ask("room"), "500 MiB");
+    assert_eq!(
+        [
+            machine.group("@61001").current,
+            machine.group("@61001/lab/a").current
+        ],
+        [mib(300), mib(200)]
+    );
+}
+
+#[test]
+fn no_user_can_limit_another_or_reserve_past_their_own_limit() {
+    let Some(machine) = shared("[users.61001]\nmax = '300M'") else {
+        return;
+    };
+    let mut bo = shell(&machine, BO, "CUOTA_GROUP=g").joined();
+    machine.write("user-61001.toml", "[groups.big]\nmin = '900M'");
+    let mut ana = shell(&machine, ANA, "CUOTA_GROUP=g CUOTA_GROUP_MAX=1M").joined();
+    ana.run("set g max=1M");
+    assert_eq!(bo.ask("room"), "700 MiB");
+}
+
+#[test]
+fn a_state_folder_of_ones_own_does_not_escape_the_machines_groups() {
+    let Some(machine) = shared("") else { return };
+    machine.set("/", "max=100M");
+    let variables = format!(
+        "CUOTA_STATE_DIR={}",
+        machine.root().join("var/tmp/escape").display()
+    );
+    assert_eq!(
+        shell(&machine, ANA, &variables).joined().ask("room"),
+        "100 MiB"
+    );
+}
+
+#[test]
+fn anyone_may_ask_for_a_cache_and_only_the_owner_or_root_may_suspend() {
+    let Some(machine) = shared("") else { return };
+    let target = shell(&machine, ANA, "CUOTA_POOL=movable").joined();
+    let send =
+        |uid, request| shell(&machine, uid, "").ask(&format!("send {request} {}", target.pid()));
+    assert_eq!(
+        [send(BO, "trim"), send(BO, "suspend"), send(BO, "evict")],
+        ["Done", "NotAllowed", "NotAllowed"]
+    );
+    assert!(!machine.snapshot().members[0].seats[0].usage.suspended);
+    assert_eq!([send(ANA, "suspend"), send(0, "suspend")], ["Done", "Done"]);
+}
+
+#[test]
+fn a_reservation_is_taken_back_from_another_user() {
+    let Some(machine) =
+        shared("[groups.lab]\nmax = '100M'\n[groups.'lab/owner']\nmin = '60M'\nlend = true")
+    else {
+        return;
+    };
+    let mut borrower = shell(&machine, ANA, "CUOTA_GROUP=lab CUOTA_POOL=movable").joined();
+    borrower.run("borrow 100");
+    shell(&machine, BO, "CUOTA_GROUP=lab/owner")
+        .joined()
+        .run("insist 60");
+    assert_eq!(borrower.ask("evicted"), "60 MiB");
+}
+
+#[test]
+fn whatever_a_user_does_to_their_own_files_the_others_go_on() {
+    let Some(machine) = shared("[groups.lab]\nmax = '100M'") else {
+        return;
+    };
+    let ana = shell(&machine, ANA, "CUOTA_GROUP=lab").joined().holding(30);
+    let mut bo = shell(&machine, BO, "CUOTA_GROUP=lab").joined();
+    let maps = fs::read_to_string(format!("/proc/{}/maps", bo.pid())).unwrap();
+    assert!(maps.contains("user-61002") && !maps.contains("user-61001"));
+    ana.stop();
+    for content in [&b""[..], &[0xff; 9000]] {
+        for file in fs::read_dir(machine.state().join("user-61001")).unwrap() {
+            fs::write(file.unwrap().path(), content).unwrap();
+        }
+        assert_eq!(bo.ask("room"), "70 MiB");
+        shell(&machine, BO, "CUOTA_GROUP=lab")
+            .joined()
+            .run("charge 70");
+    }
+}
+
+#[test]
+fn taking_the_name_of_a_users_folder_does_not_lock_them_out() {
+    let Some(machine) = shared("[users.default]\nmax = '100M'") else {
+        return;
+    };
+    let squatted = machine.state().join("user-61001");
+    fs::create_dir(&squatted).unwrap();
+    chown(&squatted, Some(BO), None).unwrap();
+    let _first = shell(&machine, ANA, "").joined().holding(60);
+    assert_eq!(shell(&machine, ANA, "").joined().ask("room"), "40 MiB");
+    assert_eq!(fs::read_dir(squatted).unwrap().count(), 0);
+}
+
+#[test]
+fn a_state_folder_that_someone_else_planted_is_refused() {
+    let Some(machine) = machine_as_root() else {
+        return;
+    };
+    fs::create_dir(machine.state()).unwrap();
+    chown(machine.state(), Some(BO), None).unwrap();
+    assert!(
+        machine
+            .join_error("")
+            .contains("belongs to another user (61002)")
+    );
+    assert_eq!(fs::read_dir(machine.state()).unwrap().count(), 0);
+}
+
+#[test]
+fn running_members_move_over_when_the_machine_is_set_up() {
+    let Some(machine) = machine_as_root() else {
+        return;
+    };
+    let _members = [ANA, BO].map(|uid| shell(&machine, uid, "").joined().holding(10));
+    assert_eq!(machine.snapshot().members.len(), 0);
+    for _ in 0..2 {
+        cuota_ledger::set_up_machine(machine.root()).unwrap();
+    }
+    assert_eq!(machine.state().metadata().unwrap().mode() & 0o7777, 0o1777);
+    eventually("both are seen", || machine.group("/").current == mib(20));
+}

@@ -3,7 +3,7 @@
 use crate::gate::{Thread, Trouble};
 use crate::pages::Credit;
 use crate::pause::{Patience, Pause};
-use crate::pool::Pool;
+use crate::pool::{Pool, PoolSet};
 use crate::{Driver, Heap, Obstacle, Relocations};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Trim;
@@ -44,7 +44,13 @@ impl<D: Driver> Heap<D> {
             let mut done = Relocations::default();
             let held = pool.store.lock().held();
             self.sweep(&mut pause, pool.context().device);
-            self.trim_pool(thread, &mut pause, pool, Trim::ALL);
+            if self
+                .trim_pool(thread, &mut pause, pool, Trim::ALL)
+                .is_none()
+            {
+                all.obstacle = Some(Obstacle::Busy);
+                break;
+            }
             let target = held - (goal - all.returned);
             done.obstacle = self
                 .evict_pool(&pause, pool, target, &mut done.moved, &mut progress)
@@ -193,9 +199,14 @@ impl<D: Driver> Heap<D> {
         patience: Patience,
     ) -> Result<Pause<'a>, Obstacle> {
         if self.gate.trouble() == Some(Trouble::Asleep) {
-            let pause = self.pause(thread, patience)?;
+            let mut pause = self.pause(thread, patience)?;
             if self.gate.trouble() == Some(Trouble::Asleep) {
-                return Ok(Pause::of_idle(pause.closed));
+                if self.litter.lock().is_empty() {
+                    return Ok(Pause::of_idle(pause.closed));
+                }
+                // Litter may be the target of a copy whose wait failed.
+                let idle = self.await_idle(&mut pause, PoolSet::MAX);
+                return idle.then_some(pause).ok_or(Obstacle::Busy);
             }
         }
         self.unstranded_standstill(thread, patience)

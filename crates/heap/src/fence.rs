@@ -49,6 +49,14 @@ impl Parked {
     pub fn mark(&self) -> u64 {
         self.gone + self.blocks.len() as u64
     }
+
+    /// Keeps counting, so that a mark taken before this names none of the blocks parked after it.
+    pub fn clear(&mut self) {
+        *self = Self {
+            gone: self.mark(),
+            ..Self::default()
+        };
+    }
 }
 
 impl<D: Driver> Heap<D> {

@@ -101,7 +101,11 @@ impl<D: Driver> Heap<D> {
         let context = pool.context();
         pool.handle.store(0, Release);
         for other in self.live_pools() {
-            other.peers.fetch_and(!pool.bit(), SeqCst);
+            if other.peers.fetch_and(!pool.bit(), SeqCst) == pool.bit() {
+                // Under the lock that `set_peer` takes, since another peer may be arriving.
+                let _alone = other.plumbing.lock();
+                other.set(Care::Peers, other.with_peers() != other.bit());
+            }
             other.parked.lock().users &= !pool.bit();
         }
         for (arena, slabs) in pool.arenas.iter().enumerate() {
@@ -112,7 +116,7 @@ impl<D: Driver> Heap<D> {
         }
         let plumbing = take(&mut *pool.plumbing.lock());
         let mut store = take(&mut *pool.store.lock());
-        take(&mut *pool.parked.lock());
+        pool.parked.lock().clear();
         take(&mut *pool.trim_due.lock());
         take(&mut *pool.relocations.lock());
         pool.fence.lock().pass_all();

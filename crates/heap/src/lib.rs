@@ -13,6 +13,7 @@ mod fence;
 mod free;
 mod gate;
 mod heap;
+pub mod model;
 mod pages;
 mod pause;
 mod pool;

@@ -46,6 +46,11 @@ impl<'a> Pause<'a> {
             idle: PoolSet::MAX,
         }
     }
+
+    /// The heap itself has given these contexts work since they were shown idle.
+    pub fn doubt(&mut self, set: PoolSet) {
+        self.idle &= !set;
+    }
 }
 
 impl<D: Driver> Heap<D> {

@@ -147,7 +147,8 @@ impl<D: Driver> Heap<D> {
         }
         self.sweep(pause, context.device);
         // Empty pages are the room already held.
-        self.trim_pool(thread, pause, pool, Trim::ALL);
+        self.trim_pool(thread, pause, pool, Trim::ALL)
+            .ok_or(Obstacle::Busy)?;
         // Other threads go on freeing, so the pool alone would not bound the work.
         let pages = pool
             .movable(|movable| movable.pages().count())

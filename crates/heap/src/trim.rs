@@ -96,6 +96,11 @@ impl<D: Driver> Heap<D> {
         };
         self.await_idle(pause, users).then_some(())?;
         self.settle(thread, pool, mark, None);
+        if self.options.poison && pool.needs(Care::Parked) {
+            // A fill whose wait failed may still be running.
+            pause.doubt(pool.bit());
+            self.await_idle(pause, users).then_some(())?;
+        }
         self.give_up_spares(pool);
         let next = || match movable {
             true => self

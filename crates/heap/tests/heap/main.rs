@@ -1,0 +1,9 @@
+//! The heap over a driver that fails the test on whatever would be a fault on a GPU.
+
+mod failures;
+mod gate;
+mod gpu;
+mod moving;
+mod program;
+mod random;
+mod strict;

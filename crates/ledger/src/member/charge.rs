@@ -135,10 +135,11 @@ impl Member {
 impl Core {
     /// If the write fails, upkeep tries again.
     pub(super) fn update(&mut self, seat: Seat, change: impl FnOnce(&mut Account)) {
-        self.stay_attached();
         let account = &mut self.roster.own.accounts[seat.0];
         change(account);
-        _ = self.presence.write(seat.0, account);
+        if !self.presence.write(seat.0, account).unwrap_or(false) {
+            self.stay_attached();
+        }
     }
 
     pub(super) fn lent(&self, is_evictable: bool) -> Lent {

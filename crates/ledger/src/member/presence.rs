@@ -8,7 +8,7 @@ use crate::state::table::{self, Hold, MAX_SLOT, Record};
 use crate::sys::{self, Kept};
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+
 use std::path::Path;
 use std::time::Instant;
 
@@ -100,7 +100,7 @@ impl Presence {
     pub fn is_attached(&self) -> bool {
         self.accounts
             .get()
-            .is_ok_and(|(_, metadata)| metadata.nlink() > 0)
+            .is_ok_and(|(_, status)| !status.is_deleted)
     }
 
     /// Whether a process that starts now would find this member.
@@ -108,9 +108,11 @@ impl Presence {
         self.state.path == path && self.is_attached() && self.is_on_disk()
     }
 
-    pub fn write(&self, seat: usize, account: &Account) -> io::Result<()> {
+    /// `false` if the file has been deleted, so that only those who have it open will see this.
+    pub fn write(&self, seat: usize, account: &Account) -> io::Result<bool> {
         let hold = self.holds.get(seat).ok_or(io::ErrorKind::NotFound)?;
-        table::write(self.accounts.get()?.0, hold.slot, account)
+        let (file, status) = self.accounts.get()?;
+        table::write(file, hold.slot, account).map(|()| !status.is_deleted)
     }
 
     /// Writes to another table, in the slot that the account holds.

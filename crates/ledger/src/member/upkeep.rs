@@ -114,7 +114,7 @@ impl Core {
         }
     }
 
-    /// The check that is quick enough to make before every write.
+    /// Joins again at once if the accounts have been deleted, or their descriptor closed.
     pub(super) fn stay_attached(&mut self) {
         if !self.presence.is_attached() && Instant::now() >= self.next_rejoin {
             self.rejoin();

@@ -85,13 +85,9 @@ impl Book {
 
     /// Fails if the program has closed the descriptor. `true` if it asked who is alive.
     pub fn refresh(&mut self, sweep: Sweep) -> io::Result<bool> {
-        let (file, metadata) = self.file.get()?;
+        let (file, status) = self.file.get()?;
         // A file that has been cut short reads as blank where the living were.
-        table::read_raw::<Account>(
-            file,
-            metadata.len().max(self.raw.len() as u64),
-            &mut self.fresh,
-        )?;
+        table::read_raw::<Account>(file, status.len.max(self.raw.len() as u64), &mut self.fresh)?;
         let mut changed = false;
         let mut patience = Patience {
             deadline: None,

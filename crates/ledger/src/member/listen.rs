@@ -65,7 +65,7 @@ impl Member {
                 .map(|mut core| core.requests(was_rung))
                 .unwrap_or_default();
             let left = timeout.saturating_sub(start.elapsed());
-            if self.alarm.take_wake() || left.is_zero() || !requests.is_empty() {
+            if !requests.is_empty() || self.alarm.take_wake() || left.is_zero() {
                 return requests;
             }
             was_rung = self.alarm.sleep(left.min(next_upkeep));

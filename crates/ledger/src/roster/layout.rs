@@ -11,6 +11,9 @@ use cuota_policy::groups::Group;
 use cuota_policy::{Bytes, DeviceId};
 use std::collections::HashMap;
 
+/// Another user's cards may hold anything, and must not take long to read.
+const MAX_FOREIGN: usize = 256;
+
 pub struct Node {
     pub key: GroupKey,
     pub parent: Option<usize>,
@@ -96,13 +99,20 @@ impl Layout {
             owner: Some(owner),
             path,
         };
+        let is_own = owner == rules.uid;
         let leaf = self.node(rules, key(card.group.clone()));
         for declaration in &card.declared {
             let node = self.node(rules, key(card.group.ancestor(declaration.depth.into())));
-            self.nodes[node].declare(declaration);
+            let node = &mut self.nodes[node];
+            let known = node.reserved.lists() + node.limits.max.as_ref().map_or(0, Limit::lists);
+            if is_own || known < MAX_FOREIGN {
+                node.declare(declaration);
+            }
         }
         for (id, total) in &card.devices {
-            if !self.devices.iter().any(|(known, _)| known == id) {
+            if (is_own || self.devices.len() < MAX_FOREIGN)
+                && self.devices.iter().all(|(known, _)| known != id)
+            {
                 self.devices.push((*id, *total));
             }
         }

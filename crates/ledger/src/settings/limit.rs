@@ -71,6 +71,10 @@ impl Limit {
         !self.0.is_empty()
     }
 
+    pub(crate) fn lists(&self) -> usize {
+        self.0.len()
+    }
+
     /// It may be more than the device has.
     pub fn for_device(&self, device: &DeviceInfo) -> Option<Bytes> {
         let amount = |list: &Vec<(Devices, Amount)>| {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 pub struct Places {
     pub machine_file: PathBuf,
     pub user_file: Option<PathBuf>,
-    /// Used if it exists.
+    /// Used if it has been set up.
     pub machine_state: PathBuf,
     pub private_state: PathBuf,
     /// Holds a copy of the user's standing groups, in case the state is swept away.

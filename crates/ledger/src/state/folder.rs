@@ -26,9 +26,16 @@ pub struct State {
 /// Where these settings keep their state, whether or not it exists yet.
 pub fn locate(settings: &Settings) -> &Path {
     let places = &settings.places;
+    let is_open_to_users = |found: Metadata| found.mode() & 0o022 != 0;
     match &settings.state_dir {
         Some(chosen) => chosen,
-        None if places.machine_state.symlink_metadata().is_ok() => &places.machine_state,
+        None if places
+            .machine_state
+            .symlink_metadata()
+            .is_ok_and(is_open_to_users) =>
+        {
+            &places.machine_state
+        }
         None => &places.private_state,
     }
 }

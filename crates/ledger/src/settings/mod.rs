@@ -3,6 +3,7 @@
 pub(crate) mod command;
 pub mod config;
 mod hami;
+mod hints;
 mod imposed;
 mod limit;
 pub mod parse;

@@ -1,6 +1,7 @@
 //! Reads a configuration file's TOML, keeping the line of each mistake.
 
 use super::config::{Assignment, Config, GroupLimits, Problem, Scope, Severity};
+use super::hints;
 use super::parse::{self, BadValue};
 use super::table::{SETTINGS, Setting, key_of};
 use super::{Limit, Places, Settings};
@@ -71,16 +72,8 @@ impl Reader<'_> {
             .lines()
             .nth(self.line_of(offset) - 1)
             .unwrap_or_default()
-            .trim();
-        let hint = if line.contains(['“', '”', '‘', '’']) {
-            "; use straight quotes"
-        } else if line.contains(['"', '\'']) {
-            ""
-        } else if line.starts_with('[') {
-            "; a name with a slash or a space needs quotes, as in [groups.\"lab/training\"]"
-        } else {
-            "; write a value in quotes, as in max = \"8GiB\""
-        };
+            .trim_ascii();
+        let hint = hints::for_line(line);
         let message = format!("{} is not TOML: {}{hint}", quoted(line), error.message());
         self.report(offset, Severity::Error, message);
     }
@@ -176,7 +169,14 @@ impl Reader<'_> {
     ) -> Option<T> {
         let name = key.get_ref();
         let message = match text_of(value) {
-            Some(typed) if typed.is_empty() => return None,
+            Some(typed) if typed.is_empty() => {
+                self.report(
+                    key.span().start,
+                    Severity::Advice,
+                    format!("{name} is empty, and so not set"),
+                );
+                return None;
+            }
             Some(typed) => match parser(&typed) {
                 Ok(parsed) => return Some(parsed),
                 Err(BadValue { reason, example }) => {

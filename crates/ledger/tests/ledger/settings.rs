@@ -127,6 +127,10 @@ fn each_mistake_in_a_file_comes_with_its_line() {
         ("\nmax = 8GiB", "in quotes"),
         ("\nmax = “8G”", "straight"),
         ("\n[groups.a/b]", "needs quotes"),
+        ("\nmax =\u{a0}'8G'", "no-break"),
+        ("\nlog = true\rmax = 1", "line ends"),
+        ("\n```toml", "delete this line"),
+        ("\nmax = ''", "empty"),
         ("\nversion = 2", "version 1"),
     ] {
         assert!(

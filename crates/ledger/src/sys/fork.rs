@@ -77,3 +77,35 @@ fn watch() {
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fork_waits_for_excluded_work_and_its_child_is_another_generation() {
+        static IS_INSIDE: AtomicBool = AtomicBool::new(false);
+        let generation = Generation::current();
+        let (entered, has_entered) = std::sync::mpsc::channel();
+        let worker = std::thread::spawn(move || {
+            excluded(|| {
+                IS_INSIDE.store(true, SeqCst);
+                entered.send(()).unwrap();
+                std::thread::sleep(Duration::from_millis(50));
+                IS_INSIDE.store(false, SeqCst);
+            });
+        });
+        has_entered.recv().unwrap();
+        let mut status = -1;
+        // SAFETY: the child only reads atomics and exits.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::_exit((IS_INSIDE.load(SeqCst) || generation.is_current()).into());
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        worker.join().unwrap();
+        assert!(status == 0 && generation.is_current());
+    }
+}

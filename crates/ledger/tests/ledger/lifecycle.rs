@@ -18,8 +18,8 @@ fn a_child_that_outlives_its_parent_does_not_keep_the_account_alive() {
 fn nor_does_one_that_was_forked_while_the_parent_was_joining() {
     let machine = Machine::new();
     let mut parent = machine.launch(&[], GROUP);
-    parent.run("keep-forking");
-    parent.run("crowd 60");
+    parent.run("join-while-forking");
+    assert_ne!(machine.snapshot().members.len(), 0);
     parent.kill();
     assert_eq!(machine.snapshot().members.len(), 0);
 }

@@ -114,7 +114,12 @@ impl Puppet {
                 }
             }
             ["fork"] => fork_sleeper(),
-            ["keep-forking"] => _ = std::thread::spawn(|| (0..200).for_each(|_| fork_sleeper())),
+            ["join-while-forking"] => {
+                let forker = std::thread::spawn(|| (0..200).for_each(|_| fork_sleeper()));
+                while !forker.is_finished() {
+                    std::mem::forget(Member::join(&settings()?)?);
+                }
+            }
             ["exec"] => {
                 return Err(std::process::Command::new("sh")
                     .args(["-c", "echo ok; read line"])

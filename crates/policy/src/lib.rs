@@ -1,6 +1,7 @@
 //! Every decision that cuota makes, as functions of plain data: no `unsafe`, clock, environment or I/O.
 #![forbid(unsafe_code)]
 
+pub mod admission;
 pub mod alloc;
 pub mod floor;
 pub mod groups;

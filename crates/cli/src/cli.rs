@@ -1,29 +1,105 @@
 //! The command tree. Each subcommand's arguments and work are in its own module.
 
-use crate::error::Result;
-use crate::{config, manual};
+use crate::error::{Exit, Result};
+use crate::{
+    config, devices, doctor, events, group, manual, metrics, request, run, setup, simulator,
+    status, top,
+};
 use clap::{Parser, Subcommand};
+use cuota_ledger::Request;
+
+const EXAMPLES: &str = "Examples:
+  cuota run --max 8GiB -- python train.py              hold a job to a limit
+  cuota run --reserve 20GiB --wait -- python train.py  queue for room, and keep it
+  cuota top                                            see who is using what";
 
 #[derive(Parser)]
-#[command(name = "cuota", version, about, max_term_width = 100)]
+#[command(name = "cuota", version, about, max_term_width = 100, after_help = EXAMPLES, after_long_help = appendix())]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    command: Command,
+    /// Use simulated GPUs instead of the machine's
+    #[arg(long, global = true)]
+    sim: bool,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+enum Command {
+    Run(run::Args),
+    Status(status::Args),
+    Top(top::Args),
+    Metrics(metrics::Args),
+    Events(events::Args),
+    Group(group::Args),
+    /// Have processes give their cached memory back
+    #[command(after_help = "Examples:\n  cuota trim 4711\n  cuota trim lab/training")]
+    Trim(request::Args),
+    /// Have processes on the movable pool give fragmented memory back
+    #[command(after_help = "Examples:\n  cuota compact 4711\n  cuota compact lab/training")]
+    Compact(request::Args),
+    /// Move the memory of processes on the movable pool to the host, until they next use the GPU
+    #[command(after_help = "Examples:\n  cuota suspend 4711\n  cuota suspend notebooks")]
+    Suspend(request::Args),
+    /// Bring suspended memory back now, if there is room
+    #[command(after_help = "Examples:\n  cuota resume 4711\n  cuota resume notebooks")]
+    Resume(request::Args),
+    Doctor(doctor::Args),
+    Setup(setup::Args),
     Config(config::Args),
     Completions(manual::Completions),
     Man(manual::Man),
+    #[command(hide = true)]
+    ListCudaDevices(devices::cuda::Args),
+    #[command(hide = true)]
+    ProbeLimit(doctor::probe::Args),
+}
+
+impl Cli {
+    pub fn run(self) -> Result {
+        if self.sim {
+            simulator::enable().map_err(|error| match self.command {
+                Command::Run(_) => run::as_not_started(error),
+                _ => error,
+            })?;
+        }
+        self.command.run()
+    }
 }
 
 impl Command {
-    pub fn run(self) -> Result {
+    fn run(self) -> Result {
         match self {
+            Self::Run(args) => args.run(),
+            Self::Status(args) => args.run(),
+            Self::Top(args) => args.run(),
+            Self::Metrics(args) => args.run(),
+            Self::Events(args) => args.run(),
+            Self::Group(args) => args.run(),
+            Self::Trim(args) => args.run(Request::Trim),
+            Self::Compact(args) => args.run(Request::Compact),
+            Self::Suspend(args) => args.run(Request::Suspend),
+            Self::Resume(args) => args.run(Request::Resume),
+            Self::Doctor(args) => args.run(),
+            Self::Setup(args) => args.run(),
             Self::Config(args) => args.run(),
             Self::Completions(args) => args.run(),
             Self::Man(args) => args.run(),
+            Self::ListCudaDevices(args) => args.run(),
+            Self::ProbeLimit(args) => args.run(),
         }
     }
+}
+
+fn appendix() -> String {
+    let codes = Exit::MEANINGS.map(|(exit, meaning)| format!("  {:3}  {meaning}", exit as u8));
+    format!(
+        "{EXAMPLES}\n\nExit codes (once its program has started, run ends as that did):\n{}\n\n\
+         Environment:\n  CUOTA_LIB  the libcuota.so to preload\n  NO_COLOR   if set, no colour",
+        codes.join("\n")
+    )
+}
+
+#[test]
+fn the_command_tree_is_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
 }

@@ -1,7 +1,7 @@
 //! How a command fails, and the exit code that says so.
 
 use crate::output;
-use cuota_ledger::SettingsError;
+use cuota_ledger::{LedgerError, SettingsError};
 use std::fmt::Display;
 use std::io;
 use std::path::Path;
@@ -96,6 +96,12 @@ impl From<io::Error> for Error {
 
 impl From<SettingsError> for Error {
     fn from(error: SettingsError) -> Self {
+        Self::new(error)
+    }
+}
+
+impl From<LedgerError> for Error {
+    fn from(error: LedgerError) -> Self {
         Self::new(error)
     }
 }

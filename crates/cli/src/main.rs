@@ -2,16 +2,31 @@
 
 mod cli;
 mod config;
+mod devices;
+mod doctor;
 mod error;
+mod events;
+mod group;
 mod library;
 mod manual;
+mod metrics;
 mod output;
+mod procfs;
+mod report;
+mod request;
+mod run;
+mod setup;
+mod simulator;
+mod status;
+mod table;
+mod top;
+mod words;
 
 use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    match cli::Cli::parse().command.run() {
+    match cli::Cli::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => error.report().into(),
     }

@@ -1,0 +1,222 @@
+//! The machine's physical devices: from NVML, or from CUDA where NVML cannot tell.
+
+pub mod cuda;
+pub mod loader;
+mod nvml;
+
+use crate::error::{Error, Result};
+use cuota_ledger::{DeviceInfo, Limit, printable};
+use cuota_policy::{Bytes, DeviceId};
+use nvml::Nvml;
+use std::fmt;
+use std::process::Command;
+
+const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+/// Makes CUDA number devices as NVML and `nvidia-smi` do.
+const ORDER: (&str, &str) = ("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    /// As `nvidia-smi` numbers it.
+    pub index: u32,
+    pub id: DeviceId,
+    pub name: String,
+    pub total: Bytes,
+}
+
+impl Device {
+    pub fn info(&self) -> DeviceInfo {
+        DeviceInfo {
+            id: self.id,
+            ordinal: Some(self.index),
+            total: self.total,
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {}", self.index)
+    }
+}
+
+/// A process as the driver lists it. In a container the PID may be the host's.
+#[derive(Clone, Copy, Debug)]
+pub struct Process {
+    pub pid: u32,
+    pub used: Option<Bytes>,
+}
+
+pub struct Devices {
+    pub all: Vec<Device>,
+    /// Or why it is not used.
+    nvml: std::result::Result<Nvml, String>,
+}
+
+/// For commands that can do without: the ledger knows the devices that its members use.
+impl Default for Devices {
+    fn default() -> Self {
+        Self {
+            all: Vec::new(),
+            nvml: Err("there is no driver".into()),
+        }
+    }
+}
+
+impl Devices {
+    pub fn find() -> Result<Self> {
+        let reason = match Nvml::open() {
+            Ok((nvml, all)) => {
+                return Ok(Self {
+                    all,
+                    nvml: Ok(nvml),
+                });
+            }
+            Err(reason) => reason,
+        };
+        let listed = if names_mig_instances() {
+            cuda::visible()
+        } else {
+            cuda::all()
+        };
+        let all = listed.map_err(|error| {
+            Error::new(format_args!(
+                "no NVIDIA driver can be used: {}{}",
+                error.message,
+                crate::simulator::hint()
+            ))
+        })?;
+        Ok(Self {
+            all,
+            nvml: Err(reason),
+        })
+    }
+
+    /// Why free memory and programs outside cuota cannot be seen, if they cannot.
+    pub fn blindness(&self) -> Option<&str> {
+        self.nvml.as_ref().err().map(String::as_str)
+    }
+
+    pub fn infos(&self) -> Vec<DeviceInfo> {
+        self.all.iter().map(Device::info).collect()
+    }
+
+    pub fn get(&self, id: DeviceId) -> Option<&Device> {
+        self.all.iter().find(|device| device.id == id)
+    }
+
+    /// `GPU 0`, or the UUID of a device that is not here.
+    pub fn label(&self, id: DeviceId) -> String {
+        self.get(id)
+            .map_or_else(|| id.to_string(), ToString::to_string)
+    }
+
+    /// Measured now.
+    pub fn free(&self, id: DeviceId) -> Option<Bytes> {
+        self.nvml.as_ref().ok()?.free(id)
+    }
+
+    pub fn processes(&self, id: DeviceId) -> Vec<Process> {
+        self.nvml
+            .as_ref()
+            .map_or_else(|_| Vec::new(), |nvml| nvml.processes(id))
+    }
+
+    /// The device with this number or start of a UUID.
+    pub fn named(&self, typed: &str) -> Option<&Device> {
+        named(&self.all, typed)
+    }
+
+    /// Those that a program started from here would see, in its order.
+    pub fn visible(&self) -> Result<Vec<&Device>> {
+        let is_alike =
+            |pair: &[Device]| pair[0].name == pair[1].name && pair[0].total == pair[1].total;
+        let is_in_bus_order = std::env::var(ORDER.0).is_ok_and(|order| order == ORDER.1)
+            || self.all.windows(2).all(is_alike);
+        if !is_in_bus_order || names_mig_instances() {
+            // Only CUDA knows which it takes to be the fastest.
+            let seen = cuda::visible()?;
+            return Ok(seen
+                .iter()
+                .filter_map(|device| self.get(device.id))
+                .collect());
+        }
+        Ok(match std::env::var_os(VISIBLE) {
+            Some(list) => listed(&self.all, &list.to_string_lossy()),
+            None => self.all.iter().collect(),
+        })
+    }
+}
+
+/// Has `command` see only `chosen`. They go by number, because some programs crash on UUIDs.
+pub fn show_only(chosen: &[&Device], command: &mut Command) {
+    let name = |device: &&Device| match names_mig_instances() {
+        true => device.id.to_string().replace("GPU-", "MIG-"),
+        false => device.index.to_string(),
+    };
+    let names: Vec<_> = chosen.iter().map(name).collect();
+    command.env(VISIBLE, names.join(",")).env(ORDER.0, ORDER.1);
+}
+
+/// `limit` with UUIDs in place of numbers, which mean different devices to different programs.
+pub fn bind(limit: Limit, flag: &str, known: &[DeviceInfo]) -> Result<Limit> {
+    limit.bind(known).map_err(|number| {
+        let numbers: Vec<_> = known.iter().filter_map(|device| device.ordinal).collect();
+        Error::new(format_args!(
+            "{flag} names device {number}, but the devices are {numbers:?}"
+        ))
+    })
+}
+
+/// An instance has no number of its own.
+fn names_mig_instances() -> bool {
+    std::env::var(VISIBLE).is_ok_and(|list| list.contains("MIG-"))
+}
+
+fn named<'a>(all: &'a [Device], typed: &str) -> Option<&'a Device> {
+    let typed = printable(typed.trim())
+        .to_lowercase()
+        .replace("mig-", "gpu-");
+    let mut matching = all.iter().filter(|device| {
+        typed.parse() == Ok(device.index)
+            || typed.starts_with("gpu-") && device.id.to_string().to_lowercase().starts_with(&typed)
+    });
+    matching.next().filter(|_| matching.next().is_none())
+}
+
+/// As CUDA reads `CUDA_VISIBLE_DEVICES`: an entry that names no device ends the list.
+fn listed<'a>(all: &'a [Device], list: &str) -> Vec<&'a Device> {
+    let mut found = Vec::new();
+    for device in list.split(',').map_while(|entry| named(all, entry)) {
+        if !found.contains(&device) {
+            found.push(device);
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn visible_devices_go_by_number_or_uuid_and_end_at_the_first_bad_entry() {
+        let all = [0xa0, 0xa1, 0xb2].map(|byte| Device {
+            index: u32::from(byte & 0xf),
+            id: DeviceId([byte; 16]),
+            name: String::new(),
+            total: Bytes::gib(8),
+        });
+        let numbers = |list| {
+            listed(&all, list)
+                .iter()
+                .map(|device| device.index)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(numbers("2, 0"), [2, 0]);
+        assert_eq!(numbers("GPU-A1,GPU-b"), [1, 2]);
+        assert_eq!(numbers("1,-1,0"), [1]);
+        assert_eq!(numbers("GPU-a"), [0; 0]);
+        assert_eq!(numbers(""), [0; 0]);
+    }
+}

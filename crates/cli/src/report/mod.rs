@@ -1,0 +1,170 @@
+//! The machine at one moment: what `status`, `top` and `metrics` all show.
+//!
+//! It is also the JSON of `cuota status`, so fields may be added but never renamed.
+
+mod gather;
+pub mod tables;
+
+pub use gather::{Source, held_on, outsiders};
+
+use cuota_ledger::PoolMode;
+use cuota_policy::{Bytes, pressure::Pressure};
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub version: u32,
+    /// Whether the ledger covers all users.
+    pub shared: bool,
+    pub devices: Vec<Device>,
+    /// Each is followed by its subtree.
+    pub groups: Vec<Group>,
+    pub jobs: Vec<Identity>,
+    /// One for each process and device.
+    pub processes: Vec<Process>,
+    pub outside: Vec<Outsider>,
+    pub queue: Vec<Waiter>,
+    pub problems: Vec<String>,
+}
+
+/// Which device something is on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Gpu {
+    /// `None` if only the ledger knows of it.
+    pub gpu: Option<u32>,
+    pub uuid: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Device {
+    #[serde(flatten)]
+    pub at: Gpu,
+    pub name: Option<String>,
+    pub total_bytes: Bytes,
+    pub used_bytes: Bytes,
+    /// By processes under cuota.
+    pub held_bytes: Bytes,
+    /// `None` where NVML cannot tell.
+    pub outside_bytes: Option<Bytes>,
+    pub unused_reserved_bytes: Bytes,
+    /// Neither used nor reserved.
+    pub available_bytes: Bytes,
+    pub pressure: Pressure,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Group {
+    pub name: String,
+    pub parent: Option<String>,
+    pub depth: usize,
+    /// Set by a file or the command, so that it lasts without members.
+    pub standing: bool,
+    pub processes: usize,
+    pub total_max_bytes: Option<Bytes>,
+    pub lend: bool,
+    pub devices: Vec<GroupUse>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct GroupUse {
+    #[serde(flatten)]
+    pub at: Gpu,
+    pub capacity_bytes: Bytes,
+    pub current_bytes: Bytes,
+    pub peak_bytes: Bytes,
+    pub max_bytes: Option<Bytes>,
+    pub min_bytes: Bytes,
+    pub low_bytes: Bytes,
+    /// Of its members, by any limit.
+    pub refusals: u64,
+    /// By this group's limit.
+    pub limit_hits: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Identity {
+    /// Unique, unlike a PID across containers.
+    pub id: String,
+    pub pid: Option<u32>,
+    pub user: String,
+    pub group: String,
+    pub command: String,
+    pub age_seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Process {
+    #[serde(flatten)]
+    pub who: Identity,
+    #[serde(flatten)]
+    pub at: Gpu,
+    pub pool: PoolMode,
+    pub held_bytes: Bytes,
+    pub live_bytes: Bytes,
+    pub cached_bytes: Bytes,
+    pub peak_bytes: Bytes,
+    pub limit_bytes: Option<Bytes>,
+    pub idle_seconds: Option<f64>,
+    pub pressure: Pressure,
+    pub refusals: u64,
+    pub calls_served: u64,
+    pub driver_calls: u64,
+    pub suspended: bool,
+    /// Moved to host memory.
+    pub evicted_bytes: Bytes,
+    pub evictable_bytes: Bytes,
+    pub guarded_bytes: Bytes,
+    pub relocation: Relocation,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Relocation {
+    pub moved_bytes: Bytes,
+    pub returned_bytes: Bytes,
+    /// What compacting now would return.
+    pub sparse_bytes: Bytes,
+    pub pauses: u64,
+    pub pause_seconds: f64,
+    pub longest_pause_seconds: f64,
+    pub obstacle: Option<&'static str>,
+    pub obstacle_reason: Option<&'static str>,
+}
+
+/// A GPU process that is not under cuota, or is in another user's private ledger.
+#[derive(Clone, Debug, Serialize)]
+pub struct Outsider {
+    pub pid: u32,
+    #[serde(flatten)]
+    pub at: Gpu,
+    pub user: Option<String>,
+    pub command: Option<String>,
+    pub used_bytes: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Waiter {
+    /// From 1.
+    pub place: usize,
+    #[serde(flatten)]
+    pub who: Identity,
+    pub waited_seconds: f64,
+    pub gpus: u32,
+    pub candidates: Vec<Need>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Need {
+    #[serde(flatten)]
+    pub at: Gpu,
+    pub bytes: Bytes,
+}
+
+impl Gpu {
+    /// Its number, or the start of its UUID.
+    pub fn label(&self) -> String {
+        self.gpu.map_or_else(
+            || self.uuid.chars().take(12).collect(),
+            |index| index.to_string(),
+        )
+    }
+}

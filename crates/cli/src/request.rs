@@ -1,0 +1,253 @@
+//! `cuota trim`, `compact`, `suspend` and `resume`: ask running processes to act, and say what came of it.
+
+use crate::error::{Error, Result};
+use crate::words::{self, Obstacle};
+use crate::{group, output};
+use cuota_ledger::settings::parse;
+use cuota_ledger::{
+    Answer, Observer, Outcome, PoolMode, Request, Settings, Snapshot, Target, Usage, printable,
+};
+use cuota_policy::Bytes;
+use indicatif::{ProgressBar, ProgressStyle};
+use std::time::Duration;
+
+const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A CUDA process, a `cuota run` for its whole job, or a group; / is everything
+    #[arg(value_name = "PID|GROUP")]
+    target: String,
+    /// How long to wait for the answers [default: 10s for trim, otherwise 5min]
+    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
+    timeout: Option<Duration>,
+}
+
+/// What a process has published, over all its devices.
+#[derive(Default)]
+struct Figures {
+    evicted: Bytes,
+    evictable: Bytes,
+    guarded: Bytes,
+    moved: Bytes,
+    is_suspended: bool,
+    is_movable: bool,
+    obstacle: Option<Obstacle>,
+}
+
+impl Args {
+    pub fn run(self, request: Request) -> Result {
+        let observer = Observer::open(&Settings::load_leniently())?;
+        let before = observer.snapshot(&[]);
+        let target = self.target(&before)?;
+        let usual = Duration::from_secs(if request == Request::Trim { 10 } else { 300 });
+        let send = || observer.send(&target, request, self.timeout.unwrap_or(usual));
+        let answers = std::thread::scope(|threads| {
+            let sending = threads.spawn(send);
+            show_progress(&observer, &before, &target, request, || {
+                sending.is_finished()
+            });
+            sending
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
+        if answers.is_empty() {
+            return output::line(format_args!(
+                "{} has no CUDA process",
+                printable(&self.target)
+            ));
+        }
+        let (after, mut all_done) = (observer.snapshot(&[]), true);
+        for answer in &answers {
+            let who = words::process(&answer.command, answer.pid, Some(answer.user));
+            let [before, after] =
+                [&before, &after].map(|snapshot| Figures::of(snapshot, answer.id));
+            match outcome(request, answer, &before, &after) {
+                Ok(done) => output::line(format_args!("{who}: {done}"))?,
+                Err(failure) => {
+                    output::say(format_args!("{who}: {failure}"));
+                    all_done = false;
+                }
+            }
+        }
+        all_done.then_some(()).ok_or_else(Error::silent)
+    }
+
+    fn target(&self, snapshot: &Snapshot) -> Result<Target> {
+        if let Ok(pid) = self.target.trim().parse() {
+            let member = snapshot
+                .members
+                .iter()
+                .find(|member| member.pid == Some(pid));
+            return match member {
+                Some(job) if job.is_job => Ok(Target::Exact(cuota_ledger::GroupKey {
+                    owner: Some(job.user),
+                    path: job.group.clone(),
+                })),
+                Some(_) => Ok(Target::Pid(pid)),
+                None => Err(Error::new(format_args!(
+                    "{pid} is not a CUDA process under cuota, nor a `cuota run`; see `cuota status`"
+                ))),
+            };
+        }
+        let name = group::canonical_name(&self.target)?;
+        let named = |name: &str| snapshot.groups.iter().find(|group| group.name == name);
+        let same_path = || {
+            snapshot
+                .groups
+                .iter()
+                .find(|group| group.key.path.as_str() == name)
+        };
+        match named(&name)
+            .or_else(|| named(&group::own_name(&name)))
+            .or_else(same_path)
+        {
+            Some(group) if name.starts_with('@') => Ok(Target::Exact(group.key.clone())),
+            Some(group) => Ok(Target::Group(group.key.path.clone())),
+            None => Err(Error::new(format_args!(
+                "there is no group \"{name}\"; see `cuota group list`"
+            ))),
+        }
+    }
+}
+
+/// Draws a bar on a terminal, from what the processes publish, until `is_over`.
+fn show_progress(
+    observer: &Observer,
+    before: &Snapshot,
+    target: &Target,
+    request: Request,
+    is_over: impl Fn() -> bool,
+) {
+    let is_asked = |member: &&cuota_ledger::MemberReport| match target {
+        Target::Pid(pid) => member.pid == Some(*pid),
+        Target::Group(path) => path.contains(&member.group),
+        Target::Exact(group) => group.covers(member.user, &member.group),
+    };
+    let sum = |snapshot: &Snapshot, figure: fn(&Figures) -> Bytes| {
+        let asked = before.members.iter().filter(is_asked);
+        asked
+            .map(|member| figure(&Figures::of(snapshot, member.id)))
+            .sum::<Bytes>()
+            .0
+    };
+    let on_host = sum(before, |figures| figures.evicted);
+    let (verb, length) = match request {
+        Request::Suspend => (
+            "moving to the host",
+            sum(before, |figures| figures.evictable),
+        ),
+        Request::Resume => ("moving back", on_host),
+        _ => return,
+    };
+    let style = ProgressStyle::with_template("{prefix} {wide_bar} {bytes} of {total_bytes}");
+    let bar = ProgressBar::new(length)
+        .with_style(style.expect("the template is valid"))
+        .with_prefix(verb);
+    while !is_over() {
+        bar.set_position(
+            sum(&observer.snapshot(&[]), |figures| figures.evicted)
+                .abs_diff(on_host)
+                .min(length),
+        );
+        std::thread::sleep(PROGRESS_PERIOD);
+    }
+    bar.finish_and_clear();
+}
+
+impl Figures {
+    fn of(snapshot: &Snapshot, id: u64) -> Self {
+        let member = snapshot.members.iter().filter(|member| member.id == id);
+        let usages: Vec<_> = member
+            .flat_map(|member| &member.seats)
+            .map(|seat| seat.usage)
+            .collect();
+        let sum = |figure: fn(&Usage) -> Bytes| usages.iter().map(figure).sum();
+        Self {
+            evicted: sum(|usage| usage.evicted),
+            evictable: sum(|usage| usage.evictable),
+            guarded: sum(|usage| usage.guarded),
+            moved: sum(|usage| usage.relocation.moved),
+            is_suspended: usages.iter().any(|usage| usage.suspended),
+            is_movable: usages.is_empty()
+                || usages.iter().any(|usage| usage.pool == PoolMode::Movable),
+            obstacle: usages.iter().find_map(Obstacle::of),
+        }
+    }
+}
+
+/// What happened to one process, or why it did not.
+fn outcome(
+    request: Request,
+    answer: &Answer,
+    before: &Figures,
+    after: &Figures,
+) -> std::result::Result<String, String> {
+    let (held, freed) = (answer.held_after, answer.held_before - answer.held_after);
+    let reason = after
+        .obstacle
+        .map_or("it is busy", |obstacle| obstacle.reason);
+    let is_done = answer.outcome == Outcome::Done;
+    match (answer.outcome, request) {
+        (Outcome::Gone, _) => Ok("it has ended".into()),
+        (Outcome::NoAnswer, _) => {
+            Err("no answer in time; it may be stopped, or still at work".into())
+        }
+        (Outcome::NotAllowed, _) => Err("only its own user or root may ask that".into()),
+        (_, Request::Trim | Request::Evict { .. }) if is_done => {
+            Ok(format!("gave back {freed}, holds {held}"))
+        }
+        (_, Request::Trim | Request::Evict { .. }) => Err(format!(
+            "gave back {freed}, and keeps the rest of its cache until its GPU work ends"
+        )),
+        (_, Request::Resume) if before.evicted == Bytes::ZERO && !before.is_suspended => {
+            Ok("it was not suspended".into())
+        }
+        (_, Request::Resume) if is_done => Ok(format!(
+            "resumed; {} moved back, holds {held}",
+            before.evicted - after.evicted
+        )),
+        (_, Request::Resume) => Err(format!(
+            "cannot resume: {reason}; its {} on the host is safe",
+            after.evicted
+        )),
+        (_, Request::Compact) if is_done && after.is_movable => Ok(format!(
+            "moved {}, gave back {freed}, holds {held}",
+            after.moved - before.moved
+        )),
+        (_, Request::Compact) => Err(format!("cannot be compacted: {reason}")),
+        (_, Request::Suspend) if !after.is_movable || !is_done && after.evicted == Bytes::ZERO => {
+            Err(format!("cannot be suspended: {reason}"))
+        }
+        (_, Request::Suspend) => {
+            let report = format!(
+                "{} is on the host, and {held} stays{}",
+                after.evicted,
+                staying(held, after, reason)
+            );
+            match is_done || after.evictable == Bytes::ZERO {
+                true => Ok(format!("suspended; {report}")),
+                false => Err(format!("partly suspended; {report}")),
+            }
+        }
+    }
+}
+
+/// Lines that account for what a suspended process still holds.
+fn staying(held: Bytes, figures: &Figures, reason: &str) -> String {
+    let parts = [
+        (
+            figures.guarded,
+            "is shared with another process or prepared for RDMA".into(),
+        ),
+        (figures.evictable, format!("could not move: {reason}")),
+        (
+            held - figures.guarded - figures.evictable,
+            "is contexts, modules and memory from other allocators".into(),
+        ),
+    ];
+    let present = parts.into_iter().filter(|(bytes, _)| *bytes > Bytes::ZERO);
+    present
+        .map(|(bytes, why): (Bytes, String)| format!("\n  {bytes} {why}"))
+        .collect()
+}

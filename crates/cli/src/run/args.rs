@@ -1,0 +1,211 @@
+//! The flags of `cuota run`, and the request that they add up to.
+
+use super::admit::{Patience, Request};
+use crate::devices::{self, Device, Devices};
+use crate::error::{Error, Exit, Result};
+use cuota_ledger::settings::parse;
+use cuota_ledger::{GroupPath, Limit, PoolMode};
+use cuota_policy::Bytes;
+use cuota_policy::admission::Placement;
+use std::ffi::OsString;
+use std::time::Duration;
+
+/// The driver hands out memory in these.
+const PAGE: Bytes = Bytes::mib(2);
+
+/// Run a program under a memory limit, with room reserved if asked
+///
+/// The limit covers the program and all its children, and includes their CUDA contexts. Streams,
+/// signals and the exit status are the program's own.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cuota run --max 8GiB -- python train.py
+  cuota run --summary -- python train.py               learn what limit it needs
+  cuota run --reserve 20GiB --wait -- python train.py  queue until a GPU has room
+  cuota run --share 1/2 --gpus 2 -- torchrun --nproc-per-node 2 train.py")]
+pub struct Args {
+    /// The limit on each device: 8GiB, 25%, or 0=8GiB,1=4GiB [default: what is reserved]
+    #[arg(long, value_name = "SIZE")]
+    pub(super) max: Option<Limit>,
+    /// The group to run in, such as lab/training
+    #[arg(long, value_name = "PATH")]
+    pub(super) group: Option<GroupPath>,
+    /// native, movable or off
+    #[arg(long)]
+    pub(super) pool: Option<PoolMode>,
+    /// At the end, print the peak use, the refusals and the driver calls saved
+    #[arg(long)]
+    pub(super) summary: bool,
+
+    /// Keep this much for the job, from before it starts until it ends
+    #[arg(
+        long,
+        value_name = "SIZE",
+        group = "reservation",
+        help_heading = "Reserving"
+    )]
+    reserve: Option<Limit>,
+    /// Reserve this part of a device: 1/4, 0.25 or 25%
+    #[arg(long, value_name = "PART", group = "reservation", value_parser = part, help_heading = "Reserving")]
+    share: Option<(u64, u64)>,
+    /// Let processes on the movable pool use the reservation until the job needs it
+    #[arg(long, requires = "reservation", help_heading = "Reserving")]
+    pub(super) lend: bool,
+    /// Queue if there is no room yet
+    #[arg(long, requires = "reservation", help_heading = "Reserving")]
+    wait: bool,
+    /// Queue, but give up after this long: 90s, 30min, 2h
+    #[arg(long, value_name = "TIME", requires = "reservation", value_parser = parse::duration, help_heading = "Reserving")]
+    timeout: Option<Duration>,
+
+    /// Take the same amount on each of this many devices [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Placing")]
+    gpus: Option<u32>,
+    /// Use these devices, or N of them with --gpus: numbers as in `cuota status`, or UUID prefixes
+    #[arg(
+        long,
+        value_name = "GPU",
+        value_delimiter = ',',
+        help_heading = "Placing"
+    )]
+    device: Vec<String>,
+    /// Choose the fullest device that has room, not the emptiest
+    #[arg(long, requires = "reservation", help_heading = "Placing")]
+    pack: bool,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    pub(super) command: Vec<OsString>,
+}
+
+impl Args {
+    /// Whether cuota chooses the job's devices.
+    pub(super) fn places(&self) -> bool {
+        self.reserve.is_some()
+            || self.share.is_some()
+            || self.gpus.is_some()
+            || !self.device.is_empty()
+    }
+
+    pub(super) fn request<'a>(&self, devices: &'a Devices) -> Result<Request<'a>> {
+        let candidates = self.candidates(devices)?;
+        let named = (!self.device.is_empty()).then_some(candidates.len());
+        let count = self.gpus.map(|count| count as usize).or(named).unwrap_or(1);
+        let reserve = self
+            .reserve
+            .clone()
+            .map(|reserve| devices::bind(reserve, "--reserve", &devices.infos()));
+        let reserve = reserve.transpose()?;
+        let need_on = |device: &'a Device| {
+            let need = match (&reserve, self.share) {
+                (Some(reserve), _) if reserve.is_set() => reserve.for_device(&device.info())?,
+                (Some(_), _) => device.total,
+                (None, Some((parts, whole))) => {
+                    Bytes(device.total.scaled(parts, whole).0 / PAGE.0 * PAGE.0)
+                }
+                (None, None) => return Some(Ok((device, Bytes::ZERO))),
+            };
+            Some(self.check(device, need).map(|()| (device, need)))
+        };
+        Ok(Request {
+            needs: candidates
+                .into_iter()
+                .filter_map(need_on)
+                .collect::<Result<_>>()?,
+            count,
+            placement: if self.pack {
+                Placement::Pack
+            } else {
+                Placement::Spread
+            },
+            patience: match self.timeout {
+                Some(timeout) => Patience::For(timeout),
+                None if self.wait => Patience::For(parse::NEVER),
+                None => Patience::None,
+            },
+        })
+    }
+
+    fn check(&self, device: &Device, need: Bytes) -> Result {
+        let max = self.max.as_ref().filter(|max| !max.uses_ordinals());
+        match max.and_then(|max| max.for_device(&device.info())) {
+            _ if need < PAGE => Err(usage(format!(
+                "{need} is too little to reserve; a size takes a unit, as in --reserve 20GiB"
+            ))),
+            Some(max) if max < need => Err(usage(format!(
+                "--max {max} is less than the {need} to be reserved, which the job could then never use"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn candidates<'a>(&self, devices: &'a Devices) -> Result<Vec<&'a Device>> {
+        let visible = devices.visible()?;
+        if self.device.is_empty() {
+            return Ok(visible);
+        }
+        let mut named = Vec::new();
+        for typed in &self.device {
+            let Some(device) = devices
+                .named(typed)
+                .filter(|device| visible.contains(device))
+            else {
+                let numbers: Vec<_> = visible.iter().map(|device| device.index).collect();
+                return Err(Error::with(
+                    Exit::NeverFits,
+                    format_args!(
+                        "--device {typed:?} does not name one of the visible devices, which are {numbers:?}"
+                    ),
+                ));
+            };
+            if !named.contains(&device) {
+                named.push(device);
+            }
+        }
+        Ok(named)
+    }
+}
+
+fn usage(message: String) -> Error {
+    Error::with(Exit::Usage, message)
+}
+
+/// A numerator and a denominator.
+fn part(typed: &str) -> std::result::Result<(u64, u64), &'static str> {
+    const MILLION: u64 = 1_000_000;
+    let millionths = |number: &str, unit: f64| {
+        let number: f64 = number.trim().parse().ok()?;
+        Some(((number * unit).round() as u64, MILLION))
+    };
+    let part = match (typed.split_once('/'), typed.trim().strip_suffix('%')) {
+        (Some((parts, whole)), _) => parts.trim().parse().ok().zip(whole.trim().parse().ok()),
+        (None, Some(percent)) => millionths(percent, 1e4),
+        (None, None) => millionths(typed, 1e6),
+    };
+    part.filter(|(parts, whole)| (1..=*whole).contains(parts))
+        .ok_or(
+            "a share is more than nothing and at most a whole device; for example 1/4, 0.25 or 25%",
+        )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_is_a_fraction_a_decimal_or_a_percentage() {
+        for typed in ["1/4", " 2 / 8 ", "0.25", ".25", "25%", "25 %"] {
+            let (parts, whole) = part(typed).unwrap();
+            assert_eq!(Bytes::gib(8).scaled(parts, whole), Bytes::gib(2), "{typed}");
+        }
+    }
+
+    #[test]
+    fn a_share_of_nothing_or_of_more_than_a_device_is_refused() {
+        for typed in [
+            "0", "0/4", "1/0", "5/4", "25", "-1/4", "-0.5", "nan", "inf", "101%", "half", "",
+        ] {
+            assert!(part(typed).is_err(), "{typed}");
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Figures and names as people read them.
+
+use crate::table::cut;
+use cuota_ledger::{PoolMode, Uid, Usage, current_user, printable, user_name};
+use cuota_policy::Bytes;
+use std::fmt::Display;
+use std::time::Duration;
+
+/// A table's cell for something that may not apply.
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+/// `1 refusal`, `2 refusals`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `45s`, `3m05s`, `2h10m`, `3d04h`.
+pub fn span(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds @ ..86400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d{:02}h", seconds / 86400, seconds / 3600 % 24),
+    }
+}
+
+/// A command line without the folder of its program.
+pub fn command(line: &str) -> &str {
+    let program = line.split(' ').next().unwrap_or(line);
+    &line[program.rfind('/').map_or(0, |slash| slash + 1)..]
+}
+
+/// `python train.py (pid 41, user ana)`, printable. The user is left out if it is this one.
+pub fn process(line: &str, pid: Option<u32>, user: Option<Uid>) -> String {
+    let pid = pid.map_or("in another container".into(), |pid| format!("pid {pid}"));
+    let other = user.filter(|user| *user != current_user());
+    let user = other.map_or_else(String::new, |user| format!(", user {}", user_name(user)));
+    printable(&format!("{} ({pid}{user})", cut(command(line), 48)))
+}
+
+/// `2 GiB`, `2 GiB on each of 4 GPUs`, or a range if it depends on the device.
+pub fn wish(count: usize, needs: impl Iterator<Item = Bytes> + Clone) -> String {
+    let (least, most) = (
+        needs.clone().min().unwrap_or_default(),
+        needs.max().unwrap_or_default(),
+    );
+    let amount = if least == most {
+        least.to_string()
+    } else {
+        format!("{least} to {most}")
+    };
+    if count > 1 {
+        format!("{amount} on each of {count} GPUs")
+    } else {
+        amount
+    }
+}
+
+/// Why a process's memory cannot move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    /// For programs.
+    pub name: &'static str,
+    pub reason: &'static str,
+}
+
+/// In the order of the codes that members publish, from 1.
+const OBSTACLES: [(&str, &str); 9] = [
+    (
+        "native-pool",
+        "only the movable pool can move memory; start it with CUOTA_POOL=movable",
+    ),
+    ("capture", "it is capturing a CUDA graph"),
+    ("busy", "a kernel or a driver call outlasted the deadline"),
+    (
+        "guarded",
+        "the memory is shared with another process or prepared for RDMA",
+    ),
+    (
+        "pinning-library",
+        "it has loaded a library that may pin memory; see CUOTA_UNUSED_LIBRARIES",
+    ),
+    (
+        "unknown-entry-point",
+        "it uses a driver function that this cuota does not know",
+    ),
+    (
+        "no-room",
+        "there is no room on the device, or within the bound on host memory (CUOTA_HOST_MAX)",
+    ),
+    (
+        "unified-memory",
+        "this GPU's memory is the host's own, so moving it would free nothing",
+    ),
+    ("driver-error", "the driver returned an error"),
+];
+
+impl Obstacle {
+    pub fn of(usage: &Usage) -> Option<Self> {
+        let code = match usage.relocation.stuck_reason {
+            0 if usage.pool == PoolMode::Movable => return None,
+            code => code.max(1) as usize,
+        };
+        let newer = ("unknown", "only a newer cuota knows the reason");
+        let (name, reason) = OBSTACLES.get(code - 1).copied().unwrap_or(newer);
+        Some(Self { name, reason })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_has_its_two_largest_units() {
+        let spans = [59, 185, 7800, 273_600].map(|seconds| span(Duration::from_secs(seconds)));
+        assert_eq!(spans, ["59s", "3m05s", "2h10m", "3d04h"]);
+    }
+
+    #[test]
+    fn only_the_programs_folder_is_left_out_of_a_command() {
+        assert_eq!(command("/usr/bin/python a/b.py"), "python a/b.py");
+        assert_eq!(command("python a/b.py"), "python a/b.py");
+    }
+}

@@ -162,6 +162,12 @@ impl<D: Driver> Heap<D> {
             .is_some()
     }
 
+    /// Whether a program can go on working while memory of `device` is on the host.
+    pub fn runs_from_host(&self, device: u32) -> bool {
+        self.pools_on(device)
+            .all(|pool| self.driver.maps_host_memory(pool.context()))
+    }
+
     /// Bytes in use that are on the host, from one device or from all.
     pub fn away(&self, device: Option<u32>) -> Bytes {
         let pools = self

@@ -225,6 +225,10 @@ impl Gate {
         kinds.into_iter().find(|trouble| self.has(*trouble))
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.state.load(Acquire) & CLOSED != 0
+    }
+
     pub fn has(&self, trouble: Trouble) -> bool {
         self.state.load(Acquire) & trouble.bit() != 0
     }

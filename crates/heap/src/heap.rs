@@ -5,6 +5,7 @@ use crate::pool::{Care, Plumbing, Pool, PoolSet};
 use crate::span_map::{Owner, POOLS, SpanMap};
 use crate::swap::Litter;
 use crate::{Context, Driver};
+use cuota_policy::alloc::classes::{CLASSES, ClassUse};
 use cuota_policy::alloc::movable::Place;
 use cuota_policy::alloc::{Block, Lookup, Span};
 use cuota_policy::{Bytes, DeviceAddr};
@@ -95,8 +96,12 @@ impl<D: Driver> Heap<D> {
     }
 
     /// Drops the pool of a context that is gone. Movable pages outlive their context: `trim` releases them.
-    pub fn close(&self, id: PoolId) {
-        let Some(pool) = self.pool(id.0) else { return };
+    /// Returns how many calls the pool had served.
+    pub fn close(&self, id: PoolId) -> ClassUse {
+        let Some(pool) = self.pool(id.0) else {
+            return ClassUse::default();
+        };
+        let mut classes = vec![ClassUse::default(); CLASSES];
         let _tenancy = self.tenancy.lock();
         let context = pool.context();
         pool.handle.store(0, Release);
@@ -110,12 +115,16 @@ impl<D: Driver> Heap<D> {
         }
         for (arena, slabs) in pool.arenas.iter().enumerate() {
             let slabs = take(&mut *slabs.lock());
+            slabs.report(&mut classes, false);
             slabs
                 .spans()
                 .for_each(|span| self.unlist(pool, arena, span));
         }
         let plumbing = take(&mut *pool.plumbing.lock());
         let mut store = take(&mut *pool.store.lock());
+        store.report(&mut classes);
+        let mut served = ClassUse::default();
+        classes.iter().for_each(|class| served.merge(class));
         pool.parked.lock().clear();
         take(&mut *pool.trim_due.lock());
         take(&mut *pool.relocations.lock());
@@ -139,6 +148,7 @@ impl<D: Driver> Heap<D> {
                 self.driver.refund(context, held, Place::Device);
             }
         }
+        served
     }
 
     /// What lies at `addr`, and in which context. With `mark`, the driver hears of a live block's end.

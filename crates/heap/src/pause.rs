@@ -114,6 +114,12 @@ impl<D: Driver> Heap<D> {
         }
     }
 
+    /// Whether all the work that has been submitted on `device` finishes in time.
+    pub fn await_work(&self, thread: &Thread, device: u32, patience: Patience) -> bool {
+        let pause = self.pause(thread, patience);
+        pause.is_ok_and(|mut pause| self.await_idle(&mut pause, self.sharing(device)))
+    }
+
     /// The pools that must be idle before a mapping on `device` is removed.
     pub(crate) fn sharing(&self, device: u32) -> PoolSet {
         self.pools_on(device)

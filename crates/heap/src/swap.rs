@@ -219,7 +219,7 @@ impl<D: Driver> Heap<D> {
             .extend(pieces.into_iter().map(|piece| Litter::Page(context, piece)));
     }
 
-    pub(crate) fn has_litter(&self, device: u32) -> bool {
+    pub fn has_litter(&self, device: u32) -> bool {
         self.litter
             .lock()
             .iter()

@@ -3,9 +3,12 @@
 
 pub mod admission;
 pub mod alloc;
+pub mod estimate;
 pub mod floor;
 pub mod groups;
 pub mod pressure;
 mod units;
+pub mod view;
+pub mod visible;
 
 pub use units::{Bytes, DeviceAddr, DeviceId};

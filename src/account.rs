@@ -1,0 +1,348 @@
+//! This process's account on one device. Memory is charged before the driver gives it and refunded
+//! after the driver has taken it back, so the charge is never below the truth.
+
+mod holding;
+mod identity;
+mod meter;
+mod reserves;
+
+pub use holding::{Claim, Holding};
+pub use meter::Look;
+pub use reserves::Source;
+
+use crate::abi::{Handle, Outcome, Status};
+use crate::shim::Shim;
+use crate::table::real;
+use crate::{cuda, nvml, say, usage};
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cuota_ledger::{DeviceInfo, Member, Refusal, Seat, View};
+use cuota_policy::Bytes;
+use cuota_policy::floor::Floor;
+use cuota_policy::view::Bounds;
+use once_cell::sync::OnceCell;
+use parking_lot::{Mutex, RwLock};
+
+/// Which bound has no room.
+#[derive(Clone, Debug)]
+pub enum Shortage {
+    Limit { limit: Bytes },
+    Floor { floor: Bytes, free: Bytes },
+    Group(Box<Refusal>),
+    Device,
+    Host { bound: Bytes },
+}
+
+#[derive(Clone, Debug)]
+pub enum Failure {
+    Short(Shortage),
+    Driver(Status),
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::OUT_OF_MEMORY => Self::Short(Shortage::Device),
+            status => Self::Driver(status),
+        }
+    }
+}
+
+impl From<Shortage> for Failure {
+    fn from(shortage: Shortage) -> Self {
+        Self::Short(shortage)
+    }
+}
+
+impl From<Failure> for Status {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Short(_) => Self::OUT_OF_MEMORY,
+            Failure::Driver(status) => status,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Terms {
+    Usual,
+    /// For pages that can be evicted, which may use reservations that are lent.
+    Evictable,
+    /// The floor does not stop a context: without one, a program cannot even ask what is free.
+    Context,
+}
+
+/// Whether NVML's figure for the process includes a kind of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing {
+    Listed,
+    Unlisted,
+}
+
+/// What is charged beyond the three parts is claimed, for a driver call that is under way.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub charged: Bytes,
+    listed: Bytes,
+    unlisted: Bytes,
+    /// Contexts, code, stacks and arrays: whatever has to be measured.
+    pub overhead: Bytes,
+    pub peak: Bytes,
+}
+
+impl Totals {
+    pub fn taken(&self) -> Bytes {
+        self.listed + self.unlisted + self.overhead
+    }
+
+    fn part(&mut self, listing: Listing) -> &mut Bytes {
+        match listing {
+            Listing::Listed => &mut self.listed,
+            Listing::Unlisted => &mut self.unlisted,
+        }
+    }
+}
+
+pub struct Device {
+    pub shim: &'static Shim,
+    pub ordinal: u32,
+    pub info: DeviceInfo,
+    pub limit: Option<Bytes>,
+    pub seat: Option<(&'static Member, Seat)>,
+    /// Written while a context of the device is destroyed or the primary one is retained. Read to
+    /// borrow a context that another thread might destroy.
+    pub lifecycle: RwLock<()>,
+    pub activity: usage::Activity,
+    floor: OnceCell<Bytes>,
+    nvml: OnceCell<Option<Handle>>,
+    totals: Mutex<Totals>,
+    meter: meter::Meter,
+    reserves: reserves::Reserves,
+}
+
+impl Device {
+    pub fn new(shim: &'static Shim, ordinal: u32) -> Outcome<Self> {
+        let info = DeviceInfo {
+            id: cuda::uuid(ordinal as i32)?,
+            ordinal: Some(ordinal),
+            total: Bytes(cuda::ask(|out| {
+                real::cuDeviceTotalMem_v2(out, ordinal as i32)
+            })?),
+        };
+        let seat = shim
+            .member
+            .as_ref()
+            .map(|member| member.seat(info).map(|seat| (member, seat)));
+        let seat = match seat.transpose() {
+            Ok(seat) => seat,
+            Err(error) => {
+                say::line(format_args!(
+                    "device {ordinal} has no shared account: {error}"
+                ));
+                (!shim.settings.needs_ledger())
+                    .then_some(None)
+                    .ok_or(Status::OPERATING_SYSTEM)?
+            }
+        };
+        Ok(Self {
+            shim,
+            ordinal,
+            info,
+            limit: shim
+                .settings
+                .max
+                .for_device(&info)
+                .filter(|_| !shim.settings.observe_only),
+            seat,
+            lifecycle: RwLock::default(),
+            activity: usage::Activity::default(),
+            floor: OnceCell::new(),
+            nvml: OnceCell::new(),
+            totals: Mutex::default(),
+            meter: meter::Meter::default(),
+            reserves: reserves::Reserves::default(),
+        })
+    }
+
+    pub fn totals(&self) -> Totals {
+        *self.totals.lock()
+    }
+
+    pub fn charge(&self, bytes: Bytes, terms: Terms) -> Result<(), Shortage> {
+        let settings = &self.shim.settings;
+        if settings.observe_only || bytes == Bytes::ZERO {
+            self.rebook(bytes, Bytes::ZERO);
+            return Ok(());
+        }
+        if self.limit.is_some() || settings.needs_ledger() {
+            self.refresh(Look::Cheap);
+        }
+        let under_way = {
+            let mut totals = self.totals.lock();
+            if let Some(limit) = self.limit.filter(|limit| totals.charged + bytes > *limit) {
+                return Err(Shortage::Limit { limit });
+            }
+            // No device is this large, and the sum must not saturate.
+            if bytes > Bytes(1 << 56) {
+                return Err(Shortage::Device);
+            }
+            let under_way = totals.charged - totals.taken();
+            totals.charged += bytes;
+            under_way
+        };
+        let shared = self.charge_shared(bytes, under_way, terms);
+        shared.inspect_err(|_| self.totals.lock().charged -= bytes)
+    }
+
+    fn charge_shared(&self, bytes: Bytes, under_way: Bytes, terms: Terms) -> Result<(), Shortage> {
+        let has_floor = terms != Terms::Context && self.shim.settings.floor != Floor::default();
+        let wanted = has_floor
+            || self
+                .seat
+                .is_some_and(|(member, _)| member.needs_device_free());
+        let free = wanted.then(|| self.free_on_device()).flatten();
+        if let Some(free) = free.filter(|_| has_floor) {
+            let floor = self.floor(free);
+            if floor > Bytes::ZERO && free < floor + under_way + bytes {
+                return Err(Shortage::Floor { floor, free });
+            }
+        }
+        let charged = self.seat.map_or(Ok(()), |(member, seat)| match terms {
+            Terms::Evictable => member.borrow(seat, bytes, free),
+            Terms::Usual | Terms::Context => member.charge(seat, bytes, free),
+        });
+        charged.map_err(|refusal| Shortage::Group(Box::new(refusal)))
+    }
+
+    pub fn refund(&self, bytes: Bytes) {
+        self.rebook(Bytes::ZERO, bytes);
+    }
+
+    /// Charges `added` whatever the limits, in place of `removed`.
+    pub fn rebook(&self, added: Bytes, removed: Bytes) {
+        if added == removed {
+            return;
+        }
+        // In the ledger first, so that the room is really there when another thread takes it.
+        match self.seat {
+            Some((member, seat)) if added > removed => member.force(seat, added - removed),
+            Some((member, seat)) => member.refund(seat, removed - added),
+            None => {}
+        }
+        let mut totals = self.totals.lock();
+        totals.charged = totals.charged + added - removed;
+    }
+
+    /// Notes what the driver has given and taken back. Listed memory changes only within `changing`.
+    pub fn record(&self, listing: Listing, given: Bytes, taken_back: Bytes) {
+        let mut totals = self.totals.lock();
+        let part = totals.part(listing);
+        *part = *part + given - taken_back;
+        totals.peak = totals.peak.max(totals.taken());
+    }
+
+    /// The bound that the charge has passed, through memory whose size was known only afterwards.
+    pub fn overdraft(&self) -> Option<Shortage> {
+        let taken = self.totals().taken();
+        if let Some(limit) = self.limit.filter(|limit| taken > *limit) {
+            return Some(Shortage::Limit { limit });
+        }
+        let has_floor = self.shim.settings.floor != Floor::default();
+        let bounds = self.bounds(has_floor.then(|| self.free_on_device()).flatten());
+        if let Some(free) = bounds.device_free.filter(|free| *free < bounds.floor) {
+            return Some(Shortage::Floor {
+                floor: bounds.floor,
+                free,
+            });
+        }
+        // Only a charge that is refused says which group it is.
+        let (member, seat) = self.seat.filter(|_| bounds.group_excess > Bytes::ZERO)?;
+        match member.charge(seat, Bytes(1), None) {
+            Ok(()) => {
+                member.refund(seat, Bytes(1));
+                None
+            }
+            Err(refusal) => Some(Shortage::Group(Box::new(refusal))),
+        }
+    }
+
+    pub fn group_view(&self, device_free: Option<Bytes>) -> Option<View> {
+        let (member, seat) = self.seat.filter(|_| !self.shim.settings.observe_only)?;
+        Some(member.view(seat, device_free))
+    }
+
+    pub fn bounds(&self, device_free: Option<Bytes>) -> Bounds {
+        Bounds {
+            floor: device_free.map_or(Bytes::ZERO, |free| self.floor(free)),
+            limit: self.limit,
+            charged: self.totals().charged,
+            ..shared_bounds(self.info.total, device_free, self.group_view(device_free))
+        }
+    }
+
+    /// What could be charged now, without reclaiming anything.
+    pub fn room(&self) -> Bytes {
+        self.bounds(self.free_on_device()).free(Bytes::ZERO)
+    }
+
+    /// The first call fixes what "free at first use" means.
+    pub fn floor(&self, free: Bytes) -> Bytes {
+        let settings = &self.shim.settings;
+        match self.floor.get() {
+            _ if settings.observe_only => Bytes::ZERO,
+            Some(floor) => *floor,
+            None if self.totals().charged == Bytes::ZERO
+                && !self.shim.contexts.any_on(self.ordinal) =>
+            {
+                settings.floor.resolve(self.info.total, free)
+            }
+            None => *self
+                .floor
+                .get_or_init(|| settings.floor.resolve(self.info.total, free)),
+        }
+    }
+
+    /// Asks through a context if the device has one, and NVML otherwise. It never creates one.
+    pub fn free_on_device(&self) -> Option<Bytes> {
+        let memory = self
+            .shim
+            .contexts
+            .borrow_any(self, cuda::memory)
+            .or_else(|| nvml::memory(self.nvml()?));
+        memory.map(|(free, _)| free)
+    }
+
+    pub fn nvml(&self) -> Option<Handle> {
+        *self
+            .nvml
+            .get_or_init(|| nvml::start().then(|| nvml::device(self.info.id)).flatten())
+    }
+
+    pub fn resident_threads(&self) -> u64 {
+        cuda::attribute(self.ordinal, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+            * cuda::attribute(
+                self.ordinal,
+                CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+            )
+    }
+
+    pub fn is_integrated(&self) -> bool {
+        cuda::attribute(self.ordinal, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0
+    }
+}
+
+/// The bounds that come from the device and the ledger, without the process's own.
+pub fn shared_bounds(
+    device_total: Bytes,
+    device_free: Option<Bytes>,
+    view: Option<View>,
+) -> Bounds {
+    Bounds {
+        device_total,
+        device_free,
+        group_limit: view.and_then(|view| view.limit),
+        group_room: view.map(|view| view.room),
+        group_excess: view.map_or(Bytes::ZERO, |view| view.over),
+        guaranteed: view.map_or(Bytes::ZERO, |view| view.guaranteed),
+        ..Bounds::default()
+    }
+}

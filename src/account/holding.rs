@@ -1,0 +1,91 @@
+//! Charges that refund themselves.
+
+use super::{Device, Listing, Shortage, Terms};
+use cuota_policy::Bytes;
+use std::sync::Arc;
+
+/// Room that has been charged for a driver call that is about to be made.
+#[must_use]
+pub struct Claim {
+    device: &'static Device,
+    bytes: Bytes,
+}
+
+/// Memory that the driver has given. Drop it after the driver has taken that back, within `changing`.
+pub struct Holding {
+    pub device: &'static Device,
+    bytes: Bytes,
+    listing: Listing,
+}
+
+impl Device {
+    pub fn claim(&'static self, bytes: Bytes, terms: Terms) -> Result<Claim, Shortage> {
+        self.charge(bytes, terms)?;
+        Ok(Claim {
+            device: self,
+            bytes,
+        })
+    }
+
+    pub fn no_claim(&'static self) -> Claim {
+        Claim {
+            device: self,
+            bytes: Bytes::ZERO,
+        }
+    }
+}
+
+impl Claim {
+    pub fn bytes(&self) -> Bytes {
+        self.bytes
+    }
+
+    /// The driver took `bytes`, whether that is more or less than was claimed.
+    pub fn hold(self, bytes: Bytes, listing: Listing) -> Arc<Holding> {
+        let device = self.device;
+        device.rebook(bytes, self.spend());
+        device.record(listing, bytes, Bytes::ZERO);
+        Holding::of_recorded(device, bytes, listing)
+    }
+
+    /// Leaves the charge standing, for the caller to account for.
+    pub(super) fn spend(mut self) -> Bytes {
+        std::mem::take(&mut self.bytes)
+    }
+}
+
+impl Holding {
+    pub fn bytes(&self) -> Bytes {
+        self.bytes
+    }
+
+    pub fn is_of(&self, device: &Device, listing: Listing) -> bool {
+        (self.device.ordinal, self.listing) == (device.ordinal, listing)
+    }
+
+    /// Takes over memory that has been charged and recorded already.
+    pub(super) fn of_recorded(
+        device: &'static Device,
+        bytes: Bytes,
+        listing: Listing,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            device,
+            bytes,
+            listing,
+        })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.device.refund(self.bytes);
+    }
+}
+
+impl Drop for Holding {
+    fn drop(&mut self) {
+        self.device.record(self.listing, Bytes::ZERO, self.bytes);
+        self.device.refund(self.bytes);
+    }
+}

@@ -1,0 +1,37 @@
+//! The handlers behind the table's entry points, one module for each family.
+
+pub mod arrays;
+pub mod capture;
+pub mod context;
+pub mod direct;
+pub mod graphs;
+pub mod info;
+pub mod linear;
+pub mod monitor;
+pub mod overhead;
+pub mod pointer;
+pub mod pools;
+pub mod vmm;
+
+use crate::abi::Outcome;
+use crate::account::Device;
+use crate::dispatch::Call;
+use crate::reclaim::Wish;
+use cuota_policy::Bytes;
+
+impl<'a> Call<'a> {
+    /// `None` for an ordinal that names no device.
+    pub fn device(&self, ordinal: i32) -> Outcome<Option<&'static Device>> {
+        let exists = (0..self.shim.device_count()).contains(&ordinal);
+        exists.then(|| self.shim.device(ordinal)).transpose()
+    }
+
+    pub fn wish(&self, device: &'static Device, bytes: Bytes) -> Wish<'a> {
+        Wish {
+            thread: self.thread,
+            device,
+            call: self.entry.name(),
+            bytes,
+        }
+    }
+}

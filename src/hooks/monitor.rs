@@ -1,0 +1,264 @@
+//! What NVML says about memory and processes: the same as CUDA, also in a process that has no CUDA.
+
+use crate::abi::nvml::{Memory, MemoryV2, Process, ProcessDetails};
+use crate::abi::{Handle, Outcome, Ptr, Status};
+use crate::account::{Look, shared_bounds};
+use crate::dispatch::Request;
+use crate::shim::{self, Shim};
+use crate::table::{Entry, real};
+use crate::{cuda, lifecycle, nvml};
+use cuota_ledger::{DeviceInfo, Observer, Peer, Settings};
+use cuota_policy::view::Bounds;
+use cuota_policy::{Bytes, DeviceId, visible};
+
+/// A device as this process is allowed to see it.
+struct Sight {
+    bounds: Bounds,
+    reclaimable: Bytes,
+    /// Who uses the memory that counts against the smallest limit.
+    users: Vec<Peer>,
+}
+
+/// `None` leaves NVML's answer as it is.
+fn sight(handle: Handle) -> Option<Sight> {
+    let settings =
+        shim::settings().filter(|settings| !settings.nvml_real && !settings.observe_only)?;
+    let id = nvml::uuid(handle)?;
+    let shim = Shim::get().filter(|_| !lifecycle::exiting());
+    let visible = shim
+        .and_then(|shim| (0..shim.device_count()).find(|ordinal| cuda::uuid(*ordinal) == Ok(id)));
+    let Some(device) = shim
+        .zip(visible)
+        .and_then(|(shim, ordinal)| shim.device(ordinal).ok())
+    else {
+        return onlookers_sight(settings, handle, id, shim.is_some());
+    };
+    device.refresh(Look::Careful);
+    let (bounds, reclaimable) = device
+        .told(|| nvml::memory(handle).ok_or(Status::UNKNOWN))
+        .ok()?;
+    let others = device
+        .seat
+        .map(|(member, seat)| member.peers(seat))
+        .unwrap_or_default();
+    let own = Peer {
+        pid: Some(std::process::id()),
+        nvml_pid: device.nvml_pid(),
+        held: bounds.charged,
+        live: bounds.charged - reclaimable,
+        cached: reclaimable,
+        is_self: true,
+    };
+    let users = others
+        .into_iter()
+        .filter(|peer| !peer.is_self)
+        .chain([own])
+        .collect();
+    Some(Sight {
+        bounds,
+        reclaimable,
+        users,
+    })
+}
+
+/// For a device on which this process has no account. `hidden` says that CUDA does not show it.
+fn onlookers_sight(
+    settings: &Settings,
+    handle: Handle,
+    id: DeviceId,
+    hidden: bool,
+) -> Option<Sight> {
+    let mut settings = settings.clone();
+    let all = nvml::all_devices();
+    if settings.wants_device_list() {
+        settings.set_device_list(&all);
+    }
+    let (free, total) = nvml::memory(handle)?;
+    let listed = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let ordinal = visible::ordinal(&all, listed.as_deref(), id).filter(|_| !hidden);
+    let info = DeviceInfo { id, ordinal, total };
+    let observer = Observer::open(&settings).ok();
+    let view = observer
+        .as_ref()
+        .map(|observer| observer.view(info, Some(free)));
+    let bounds = Bounds {
+        floor: settings.floor.resolve(total, free),
+        limit: settings.max.for_device(&info),
+        ..shared_bounds(total, Some(free), view)
+    };
+    let users = observer
+        .map(|observer| observer.peers(info))
+        .unwrap_or_default();
+    Some(Sight {
+        bounds,
+        reclaimable: Bytes::ZERO,
+        users,
+    })
+}
+
+impl Sight {
+    /// A limit at or above the device changes nothing that NVML reports.
+    fn is_narrowed(&self) -> bool {
+        self.bounds.total() < self.bounds.device_total
+    }
+
+    /// Total and free, given NVML's own total, which includes what the driver reserves.
+    fn figures(&self, total: u64) -> (u64, u64) {
+        let total = if self.is_narrowed() {
+            self.bounds.total().0
+        } else {
+            total
+        };
+        (total, self.bounds.free(self.reclaimable).0.min(total))
+    }
+
+    /// Under a limit, only those who share it are listed. A cache counts as free, so not as anyone's use.
+    fn filter<const N: usize>(&self, listed: Vec<Process<N>>, is_compute: bool) -> Vec<Process<N>> {
+        let is = |peer: &Peer, entry: &Process<N>| peer.nvml_pid.or(peer.pid) == Some(entry.pid);
+        let in_use = |peer: &Peer| {
+            (peer.held
+                - if peer.is_self {
+                    peer.cached
+                } else {
+                    Bytes::ZERO
+                })
+            .0
+        };
+        if !self.is_narrowed() {
+            let own = self.users.iter().find(|peer| peer.is_self);
+            let adjusted = |entry: Process<N>| {
+                own.filter(|own| is(own, &entry))
+                    .map_or(entry, |own| entry.using(in_use(own)))
+            };
+            return listed.into_iter().map(adjusted).collect();
+        }
+        let alone = self.bounds.limit == Some(self.bounds.total())
+            && self.bounds.limit != self.bounds.group_limit;
+        let sharing = self
+            .users
+            .iter()
+            .filter(|peer| (peer.is_self || !alone) && peer.held > Bytes::ZERO);
+        let entries = sharing.filter_map(|peer| {
+            let known = listed.iter().find(|entry| is(peer, entry)).copied();
+            let mut entry = known
+                .or(is_compute.then(Process::default))?
+                .using(in_use(peer));
+            entry.pid = peer.pid.or(peer.nvml_pid)?;
+            Some(entry)
+        });
+        entries.collect()
+    }
+}
+
+pub fn memory(request: &Request, device: Handle, out: Ptr<Memory>) -> Outcome {
+    request.forward()?;
+    if let (Some(real), Some(sight)) = (out.get(), sight(device)) {
+        let (total, free) = sight.figures(real.total);
+        out.set(Memory {
+            total,
+            free,
+            used: total - free,
+        });
+    }
+    Ok(())
+}
+
+pub fn memory_v2(request: &Request, device: Handle, out: Ptr<MemoryV2>) -> Outcome {
+    request.forward()?;
+    if let (Some(real), Some(sight)) = (out.get(), sight(device)) {
+        let (total, free) = sight.figures(real.total);
+        let reserved = if sight.is_narrowed() {
+            0
+        } else {
+            real.reserved
+        };
+        let used = (total - free).saturating_sub(reserved);
+        out.set(MemoryV2 {
+            total,
+            reserved,
+            free,
+            used,
+            ..real
+        });
+    }
+    Ok(())
+}
+
+/// Follows NVML's protocol: the count is always written, and a list that is too short is an error.
+fn deliver<const N: usize>(
+    entries: &[Process<N>],
+    count: Ptr<u32>,
+    out: Ptr<Process<N>>,
+) -> Outcome {
+    let room = count.get().unwrap_or_default() as usize;
+    if entries.len() <= room && !entries.is_empty() && out.is_null() {
+        return Err(Status::NVML_INVALID_ARGUMENT);
+    }
+    count.set(entries.len() as u32);
+    if entries.len() > room {
+        return Err(Status::NVML_INSUFFICIENT_SIZE);
+    }
+    // SAFETY: the caller has said that there is room for this many.
+    unsafe { out.items(entries.len()) }
+        .zip(entries)
+        .for_each(|(slot, entry)| slot.set(*entry));
+    Ok(())
+}
+
+pub fn processes<const N: usize>(
+    request: &Request,
+    device: Handle,
+    count: Ptr<u32>,
+    out: Ptr<Process<N>>,
+) -> Outcome {
+    let Some(sight) = sight(device).filter(|_| !count.is_null()) else {
+        return request.forward();
+    };
+    let listed = nvml::list(|count, out| list_through(request.entry, device, count, out))?;
+    deliver(
+        &sight.filter(
+            listed,
+            request.entry.name() == "nvmlDeviceGetComputeRunningProcesses",
+        ),
+        count,
+        out,
+    )
+}
+
+fn list_through<const N: usize>(
+    entry: Entry,
+    device: Handle,
+    count: Ptr<u32>,
+    out: Ptr<Process<N>>,
+) -> Status {
+    type Signature<const N: usize> =
+        unsafe extern "C" fn(Handle, Ptr<u32>, Ptr<Process<N>>) -> Status;
+    // SAFETY: this is the signature with which the program has just called that entry point.
+    entry.invoke(|function| unsafe {
+        std::mem::transmute::<crate::table::Function, Signature<N>>(function)(device, count, out)
+    })
+}
+
+pub fn process_details(request: &Request, device: Handle, list: Ptr<ProcessDetails>) -> Outcome {
+    let (Some(mut asked), Some(sight)) = (list.get(), sight(device)) else {
+        return request.forward();
+    };
+    let listed = nvml::list(|count, entries| {
+        let mut own = ProcessDetails {
+            version: asked.version,
+            mode: asked.mode,
+            count: count.get().unwrap_or_default(),
+            entries,
+        };
+        let status = real::nvmlDeviceGetRunningProcessDetailList(device, (&mut own).into());
+        count.set(own.count);
+        status
+    })?;
+    let outcome = deliver(
+        &sight.filter(listed, asked.mode == 0),
+        (&mut asked.count).into(),
+        asked.entries,
+    );
+    list.set(asked);
+    outcome
+}

@@ -1,0 +1,150 @@
+//! Calls whose cost is known only afterwards: modules, libraries, arrays and context limits.
+
+use crate::abi::{Handle, Outcome, Ptr, Status};
+use crate::account::{Failure, Look, Terms};
+use crate::contexts::Context;
+use crate::cuda;
+use crate::dispatch::Call;
+use crate::table::real;
+use cudarc::driver::sys::CUlimit;
+use cuota_policy::alloc::{GRANULE, LARGEST_SHARED};
+use cuota_policy::{Bytes, estimate};
+
+const STACK: u32 = CUlimit::CU_LIMIT_STACK_SIZE as u32;
+const BUFFERS: [u32; 2] = [
+    CUlimit::CU_LIMIT_PRINTF_FIFO_SIZE as u32,
+    CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE as u32,
+];
+/// The driver has its own error for a stack that no thread could have.
+const LARGEST_STACK: Bytes = Bytes::kib(512);
+
+/// Charges `expected`, makes the call, measures, and undoes the call if that passed a limit.
+/// `note` is given the estimate to keep for where nothing can be measured, or `None` after `undo`.
+fn measured(
+    call: &Call,
+    context: &Context,
+    expected: Option<Bytes>,
+    note: impl Fn(Option<Bytes>),
+    undo: impl Fn() -> Status,
+) -> Outcome {
+    let device = context.device;
+    let asked = expected.unwrap_or_default();
+    call.wish(device, asked).pursue(|| {
+        // Something small may fit in a granule that the driver has already.
+        let claim = match device.claim(asked.round_up(GRANULE), Terms::Usual) {
+            Err(_) if asked <= LARGEST_SHARED => device.no_claim(),
+            claim => claim?,
+        };
+        let covered = device.totals().overhead + claim.bytes();
+        let unexplained = || Some(device.free_on_device()? + device.totals().taken());
+        let before = (expected.is_none() && !device.is_measured())
+            .then(unexplained)
+            .flatten();
+        let changing = device.changing();
+        call.forward()?;
+        drop(changing);
+        note(
+            expected
+                .or_else(|| Some(before? - unexplained()?))
+                .or(Some(Bytes::ZERO)),
+        );
+        device.absorb(Look::Careful, claim);
+        match (device.totals().overhead > covered)
+            .then(|| device.overdraft())
+            .flatten()
+        {
+            Some(shortage) if cuda::relaxed(&undo).succeeded() => {
+                note(None);
+                device.refresh(Look::Certain);
+                Err(Failure::Short(shortage))
+            }
+            _ => Ok(()),
+        }
+    })
+}
+
+/// Makes an object of the current context, which `destroy` removes again.
+pub fn create(
+    call: &Call,
+    out: Ptr<Handle>,
+    expected: Option<Bytes>,
+    destroy: fn(Handle) -> Status,
+) -> Outcome {
+    let Ok(context) = call.shim.current() else {
+        return call.forward();
+    };
+    let handle = || out.get().unwrap_or_default();
+    let note = |size| {
+        let objects = &mut context.estimates.lock().objects;
+        match size {
+            Some(size @ Bytes(1..)) => objects.insert(handle(), size),
+            _ => objects.remove(&handle()),
+        };
+    };
+    measured(call, &context, expected, note, || destroy(handle()))
+}
+
+pub fn load(call: &Call, out: Ptr<Handle>, unload: fn(Handle) -> Status) -> Outcome {
+    create(call, out, None, unload)
+}
+
+pub fn destroy(call: &Call, handle: Handle) -> Outcome {
+    let shim = call.shim;
+    // Taken out first: the driver may give the handle to another thread before this call returns.
+    let mut contexts = shim
+        .devices()
+        .flat_map(|device| shim.contexts.on(device.ordinal));
+    let noted = contexts.find_map(|context| {
+        let size = context.estimates.lock().objects.remove(&handle)?;
+        Some((context, size))
+    });
+    let outcome = shim.handles.ending_array(handle, || call.forward());
+    match (outcome, noted) {
+        (Err(_), Some((context, size))) => {
+            _ = context.estimates.lock().objects.insert(handle, size)
+        }
+        (Err(_), None) => {}
+        (Ok(()), Some((context, _))) => context.device.refresh(Look::Careful),
+        (Ok(()), None) => {
+            _ = shim
+                .current()
+                .map(|context| context.device.refresh(Look::Careful))
+        }
+    }
+    outcome
+}
+
+pub fn set_limit(call: &Call, limit: u32, value: u64) -> Outcome {
+    let (Ok(context), Ok(old)) = (
+        call.shim.current(),
+        cuda::ask(|out| real::cuCtxGetLimit(out, limit)),
+    ) else {
+        return call.forward();
+    };
+    let is_buffer = BUFFERS.contains(&limit);
+    let raise = Bytes(value) - Bytes(old);
+    let expected = match limit {
+        STACK if Bytes(value) > LARGEST_STACK => None,
+        STACK => Some(estimate::stacks(raise, context.device.resident_threads())),
+        _ => is_buffer.then_some(raise),
+    };
+    let earlier = context
+        .estimates
+        .lock()
+        .limits
+        .get(&limit)
+        .copied()
+        .unwrap_or_default();
+    let note = |size: Option<Bytes>| {
+        let now = match size {
+            // The stack is asked about directly, since launches raise it too.
+            _ if limit == STACK => Bytes::ZERO,
+            Some(_) if is_buffer => earlier + Bytes(value) - Bytes(old),
+            size => earlier + size.unwrap_or_default(),
+        };
+        context.estimates.lock().limits.insert(limit, now);
+    };
+    measured(call, &context, expected, note, || {
+        real::cuCtxSetLimit(limit, old)
+    })
+}

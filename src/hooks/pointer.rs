@@ -1,0 +1,207 @@
+//! Questions about pointers. For a pooled one the driver answers about the page, and the answer is
+//! then corrected wherever the page shows through.
+
+use super::linear::rejected;
+use crate::abi::{Outcome, Ptr, Status, Word};
+use crate::cuda::{self, NOWHERE};
+use crate::dispatch::Call;
+use crate::table::real;
+use cudarc::driver::sys::CUctx_flags::CU_CTX_SYNC_MEMOPS;
+use cudarc::driver::sys::CUmemorytype::CU_MEMORYTYPE_DEVICE;
+use cudarc::driver::sys::CUpointer_attribute as Attribute;
+use cuota_heap::{Context, Pass};
+use cuota_policy::alloc::{ALIGNMENT, Block};
+use cuota_policy::{Bytes, DeviceAddr};
+
+const CONTEXT: u32 = Attribute::CU_POINTER_ATTRIBUTE_CONTEXT as u32;
+const MEMORY_TYPE: u32 = Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE as u32;
+const P2P_TOKENS: u32 = Attribute::CU_POINTER_ATTRIBUTE_P2P_TOKENS as u32;
+const SYNC_MEMOPS: u32 = Attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS as u32;
+const BUFFER_ID: u32 = Attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID as u32;
+const DEVICE_ORDINAL: u32 = Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL as u32;
+const IPC_CAPABLE: u32 = Attribute::CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE as u32;
+const RANGE_START: u32 = Attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR as u32;
+const RANGE_SIZE: u32 = Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE as u32;
+const HANDLE_TYPES: u32 = Attribute::CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES as u32;
+
+/// A live block of the pool, or of another process's pool.
+pub struct Subject<'a> {
+    pub context: Context,
+    pub block: Block,
+    pub imported: bool,
+    /// Whether it is backed by mappings, which the driver describes differently from its own blocks.
+    pub mapped: bool,
+    /// Keeps a relocation from changing the mappings under the question.
+    pub inside: Option<Pass<'a>>,
+}
+
+pub enum Target<'a> {
+    Live(Subject<'a>),
+    /// In a page of the pool, but in no live block.
+    Dead,
+    Foreign,
+}
+
+impl<'a> Call<'a> {
+    pub fn target(&self, addr: u64) -> Outcome<Target<'a>> {
+        let (heap, addr) = (&self.shim.heap, DeviceAddr(addr));
+        Ok(match heap.find(addr, false) {
+            Some((context, Some(block))) => {
+                let mapped = heap.movable_access(addr).is_some();
+                let inside = mapped.then(|| self.enter()).transpose()?;
+                Target::Live(Subject {
+                    context,
+                    block,
+                    imported: false,
+                    mapped,
+                    inside,
+                })
+            }
+            Some((_, None)) => Target::Dead,
+            None => self
+                .shim
+                .sharing
+                .imported_at(addr)
+                .map_or(Target::Foreign, Target::Live),
+        })
+    }
+}
+
+impl Subject<'_> {
+    /// From now on hardware outside the process may know the block's physical address.
+    fn guard(&self, call: &Call) {
+        if let Some(inside) = &self.inside {
+            call.shim.with_note(self.context, self.block, |_| ());
+            call.shim.heap.guard(inside, self.block);
+        }
+    }
+
+    /// Corrects the driver's answer in `out`. Of a flag only the lowest byte is written, since its width
+    /// is not documented.
+    fn correct(&self, call: &Call, attribute: u32, out: Ptr<u8>) {
+        let note = || call.shim.with_note(self.context, self.block, |note| *note);
+        // SAFETY: the caller has room for the attribute, whose type is documented as the one written.
+        let (long, int) = unsafe { (out.cast::<u64>(), out.cast::<u32>()) };
+        match attribute {
+            RANGE_START => long.set(self.block.start.0),
+            RANGE_SIZE => long.set(self.block.size.0),
+            BUFFER_ID if !self.imported => long.set(note().buffer_id),
+            SYNC_MEMOPS if !self.imported => {
+                out.set((self.block.marked && note().sync_memops).into())
+            }
+            _ if !self.mapped => {}
+            CONTEXT => long.set(self.context.handle as u64),
+            MEMORY_TYPE => int.set(CU_MEMORYTYPE_DEVICE as u32),
+            DEVICE_ORDINAL if !self.imported => int.set(self.context.device),
+            IPC_CAPABLE if !self.imported => out.set(1),
+            HANDLE_TYPES => out.set(0),
+            P2P_TOKENS => self.guard(call),
+            _ => {}
+        }
+    }
+}
+
+pub fn range<W: Word>(call: &Call, base: Ptr<W>, size: Ptr<W>, addr: W) -> Outcome {
+    match call.target(addr.into())? {
+        Target::Foreign => call.forward(),
+        Target::Dead => rejected(real::cuMemGetAddressRange_v2(
+            (&mut 0).into(),
+            (&mut 0).into(),
+            NOWHERE,
+        )),
+        Target::Live(subject) => {
+            call.forward()?;
+            base.set(W::saturating(subject.block.start.0));
+            size.set(W::saturating(subject.block.size.0));
+            Ok(())
+        }
+    }
+}
+
+pub fn attribute(call: &Call, out: Ptr<u8>, attribute: u32, addr: u64) -> Outcome {
+    match call.target(addr)? {
+        Target::Foreign => call.forward(),
+        Target::Dead => real::cuPointerGetAttribute(out, attribute, NOWHERE).ok(),
+        Target::Live(subject) => call
+            .forward()
+            .map(|()| subject.correct(call, attribute, out)),
+    }
+}
+
+pub fn attributes(
+    call: &Call,
+    count: u32,
+    attributes: Ptr<u32>,
+    outs: Ptr<Ptr<u8>>,
+    addr: u64,
+) -> Outcome {
+    let subject = match call.target(addr)? {
+        Target::Foreign => return call.forward(),
+        Target::Dead => return real::cuPointerGetAttributes(count, attributes, outs, NOWHERE).ok(),
+        Target::Live(subject) => subject,
+    };
+    call.forward()?;
+    // SAFETY: the driver has just read this many of each.
+    let pairs = unsafe {
+        attributes
+            .items(count as usize)
+            .zip(outs.items(count as usize))
+    };
+    for (attribute, out) in pairs.filter_map(|(attribute, out)| attribute.get().zip(out.get())) {
+        subject.correct(call, attribute, out);
+    }
+    Ok(())
+}
+
+pub fn set_attribute(call: &Call, value: Ptr<u8>, attribute: u32, addr: u64) -> Outcome {
+    let subject = match call.target(addr)? {
+        Target::Dead => return rejected(real::cuPointerSetAttribute(value, attribute, NOWHERE)),
+        Target::Live(subject) if attribute == SYNC_MEMOPS && !value.is_null() => subject,
+        _ => return call.forward(),
+    };
+    let wanted = value.get() != Some(0);
+    // The driver's flag is the whole page's, so it stays on for the sake of the block's neighbours.
+    if wanted {
+        match call.forward() {
+            // Mappings have no such flag. The context's has the same effect on all of its memory.
+            Err(Status::NOT_SUPPORTED) if subject.mapped => sync_whole_context(subject.context)?,
+            outcome => outcome?,
+        }
+        subject.guard(call);
+    }
+    if !subject.imported {
+        call.shim.with_note(subject.context, subject.block, |note| {
+            note.sync_memops = wanted
+        });
+    }
+    Ok(())
+}
+
+fn sync_whole_context(context: Context) -> Outcome {
+    cuda::within(context.handle, || {
+        let flags = cuda::ask(real::cuCtxGetFlags)?;
+        real::cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS as u32).ok()
+    })
+}
+
+/// Passes on a call that hands a range to other hardware, guarding every block in the range.
+pub fn pin(call: &Call, addr: u64, size: u64) -> Outcome {
+    if call.shim.heap.movable_access(DeviceAddr(addr)).is_none() {
+        return call.forward();
+    }
+    let _inside = call.enter()?;
+    call.forward()?;
+    // The range is rounded to host pages, so it may begin before the block that is meant.
+    let (mut next, end) = (DeviceAddr(addr), DeviceAddr(addr) + Bytes(size));
+    while next < end {
+        next = match call.target(next.0)? {
+            Target::Live(subject) => {
+                subject.guard(call);
+                subject.block.start + subject.block.size.round_up(ALIGNMENT)
+            }
+            Target::Dead => next + ALIGNMENT,
+            Target::Foreign => end,
+        };
+    }
+    Ok(())
+}

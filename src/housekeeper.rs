@@ -1,0 +1,194 @@
+//! The one standing thread: it trims idle cache, keeps the accounts current, and answers neighbours.
+
+use crate::account::{Device, Look};
+use crate::say::{self, log};
+use crate::shim::{GATE, Shim};
+use crate::{eviction, lifecycle, tls, usage};
+use cuota_heap::{Patience, Thread};
+use cuota_ledger::Request;
+use cuota_policy::Bytes;
+use cuota_policy::alloc::Trim;
+use cuota_policy::alloc::relocation::Occasion;
+use std::time::Duration;
+
+const USUAL_PERIOD: Duration = Duration::from_millis(250);
+/// Nobody is waiting for an idle trim, so it barely holds the program up.
+const IDLE_TRIM_PATIENCE: Duration = Duration::from_millis(2);
+/// A neighbour stops waiting soon after this.
+const NEIGHBOUR_PATIENCE: Patience = Patience::of(Duration::from_secs(1));
+/// How often a busy process is measured without any shortcut.
+const CERTAIN_EVERY_MS: u64 = 2000;
+
+struct Housekeeper {
+    shim: &'static Shim,
+    thread: &'static Thread,
+    traffic: u64,
+    /// When the program was last seen to submit work, and when it was last measured in full.
+    busy_ms: u64,
+    certain_ms: u64,
+}
+
+pub fn start(shim: &'static Shim) {
+    if let Err(error) = lifecycle::spawn("cuota", move || run(shim)) {
+        say::line(format_args!(
+            "no housekeeper, so the cache is trimmed only when memory is short: {error}"
+        ));
+    }
+}
+
+fn run(shim: &'static Shim) {
+    GATE.expedite();
+    let mut housekeeper = Housekeeper {
+        shim,
+        thread: tls::local().thread(),
+        traffic: 0,
+        busy_ms: 0,
+        certain_ms: 0,
+    };
+    let mut period = USUAL_PERIOD;
+    while !lifecycle::exiting() {
+        let mut requests = shim.member.as_ref().map(|member| member.wait(period));
+        if requests.is_none() {
+            std::thread::sleep(period);
+        }
+        let looked = lifecycle::in_background(|| {
+            shim.heap.set_time(shim.now_ms());
+            for requests in requests.iter_mut() {
+                requests
+                    .kinds()
+                    .filter(|request| !housekeeper.serve(*request))
+                    .for_each(|failed| requests.fail(failed));
+            }
+            housekeeper.look()
+        });
+        period = looked.unwrap_or(USUAL_PERIOD);
+        if let (Some(member), Some(requests)) = (&shim.member, requests) {
+            member.answer(requests);
+        }
+    }
+}
+
+/// Gives back every cache of the process, the driver's own pools included.
+pub fn trim_all(shim: &Shim, thread: &Thread, patience: Patience) -> Bytes {
+    let each = shim.devices().map(|device| {
+        let before = device.totals().taken();
+        shim.heap.trim(thread, device.ordinal, Trim::ALL, patience);
+        device.trim_reserves();
+        device.refresh(Look::Careful);
+        before - device.totals().taken()
+    });
+    each.sum()
+}
+
+/// Returns the bytes that went back to the driver, and whether nothing stood in the way.
+pub fn compact_all(shim: &Shim, thread: &Thread, patience: Patience) -> (Bytes, bool) {
+    let mut returned = trim_all(shim, thread, patience);
+    let mut unhindered = true;
+    for device in shim.devices() {
+        let done = shim
+            .heap
+            .relocate(thread, device.ordinal, Occasion::Asked, patience);
+        log!(
+            shim.settings,
+            "device {}: moved {} and gave back {}",
+            device.ordinal,
+            done.moved,
+            done.returned
+        );
+        returned += done.returned;
+        unhindered &= done.obstacle.is_none();
+    }
+    (returned, unhindered)
+}
+
+impl Housekeeper {
+    /// Returns whether the request was carried out.
+    fn serve(&self, request: Request) -> bool {
+        let Self { shim, thread, .. } = *self;
+        match request {
+            Request::Trim => {
+                trim_all(shim, thread, NEIGHBOUR_PATIENCE);
+                true
+            }
+            Request::Compact => compact_all(shim, thread, NEIGHBOUR_PATIENCE).1,
+            Request::Suspend => eviction::suspend(shim, thread).is_ok(),
+            Request::Resume => eviction::resume(shim, thread).is_ok(),
+            Request::Evict { device, bytes } => {
+                let device = shim.devices().find(|known| known.info.id == device);
+                device.is_some_and(|device| eviction::yield_room(device, thread, bytes))
+            }
+        }
+    }
+
+    /// Returns the time until the next look.
+    fn look(&mut self) -> Duration {
+        let Self { shim, thread, .. } = *self;
+        let now_ms = shim.now_ms();
+        let traffic = GATE.traffic(thread);
+        let quiet = std::mem::replace(&mut self.traffic, traffic) == traffic;
+        if !quiet {
+            self.busy_ms = now_ms;
+        }
+        let certain =
+            self.busy_ms > self.certain_ms && now_ms >= self.certain_ms + CERTAIN_EVERY_MS;
+        if certain {
+            self.certain_ms = now_ms;
+        }
+        shim.heap.collect_parked(thread);
+        shim.sharing.notice_dead_exporters();
+        let mut period = USUAL_PERIOD;
+        for device in shim.devices() {
+            if device.totals().charged > Bytes::ZERO {
+                if !quiet {
+                    device.activity.counts().last_active_ms = now_ms;
+                }
+                device.refresh(if certain { Look::Certain } else { Look::Cheap });
+                period = period.min(self.tend(device, quiet));
+            }
+        }
+        eviction::tend(shim, thread);
+        shim.devices().for_each(|device| _ = usage::publish(device));
+        shim.trace.iter().for_each(crate::trace::Trace::flush);
+        period
+    }
+
+    fn tend(&self, device: &Device, quiet: bool) -> Duration {
+        let Self { shim, thread, .. } = *self;
+        let (pressure, capacity) = device.assess();
+        let upkeep = pressure.upkeep(capacity, shim.settings.idle_trim);
+        let idle_ms = u64::try_from(upkeep.idle.as_millis()).unwrap_or(u64::MAX);
+        let over = || {
+            device
+                .group_view(None)
+                .filter(|view| view.over > Bytes::ZERO)
+        };
+        let trim = match over() {
+            Some(_) => Trim::ALL,
+            None => Trim {
+                keep: upkeep.keep,
+                idle_since_ms: shim.now_ms().checked_sub(idle_ms),
+            },
+        };
+        let patience = Patience {
+            limit: IDLE_TRIM_PATIENCE,
+            may_wait: quiet,
+        };
+        if let Some(released) = shim
+            .heap
+            .trim(thread, device.ordinal, trim, patience)
+            .filter(|bytes| *bytes > Bytes::ZERO)
+        {
+            log!(
+                shim.settings,
+                "device {}: trimmed {released} at {} pressure",
+                device.ordinal,
+                pressure.name()
+            );
+        }
+        if let Some(view) = over() {
+            device.trim_reserves();
+            eviction::meet_lowered_limit(device, thread, view.to_evict);
+        }
+        upkeep.period
+    }
+}

@@ -1,0 +1,51 @@
+//! `cuGetProcAddress`: the driver answers first, and a hook then replaces its function.
+
+use super::{note_ungated_work, note_unknown_abi};
+use crate::abi::{Outcome, Ptr};
+use crate::dispatch::Request;
+use crate::table::{self, Entry, Function, NEWEST_KNOWN, real};
+use std::ffi::c_char;
+
+const PER_THREAD_STREAM: u64 = 2;
+
+pub fn resolve(
+    request: &Request,
+    name: Ptr<c_char>,
+    out: Ptr<usize>,
+    version: i32,
+    flags: u64,
+) -> Outcome {
+    request.forward()?;
+    // SAFETY: the driver has just accepted it as a C string.
+    let text = unsafe { name.text() }.and_then(|name| name.to_str().ok());
+    let function = out
+        .get()
+        .and_then(|address| Function::new(address as *mut _));
+    let (Some(text), Some(function)) = (text, function) else {
+        return Ok(());
+    };
+    let Some(expected) = Entry::resolved(text, version, flags & PER_THREAD_STREAM != 0) else {
+        if !table::is_known(text) {
+            note_ungated_work();
+        }
+        return Ok(());
+    };
+    // Where the driver gives the address of an export, that names the ABI beyond doubt.
+    let relatives = Entry::hooks().filter(|entry| entry.symbol().starts_with(text));
+    let exact = std::iter::once(expected)
+        .chain(relatives)
+        .find(|entry| entry.direct() == Some(function));
+    let unchanged = || {
+        let mut known = 0;
+        real::cuGetProcAddress(name, (&mut known).into(), NEWEST_KNOWN, flags).succeeded()
+            && out.get() == Some(known)
+    };
+    match exact.or((version <= NEWEST_KNOWN || unchanged()).then_some(expected)) {
+        Some(entry) => {
+            entry.adopt(function);
+            out.set(entry.hook().unwrap_or(function).addr().get());
+        }
+        None => note_unknown_abi(text),
+    }
+    Ok(())
+}

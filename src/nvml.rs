@@ -1,0 +1,89 @@
+//! The shim's own questions to NVML, which may be missing or have no figures.
+
+use crate::abi::nvml::{MemoryV2, Process, ProcessV2};
+use crate::abi::{Handle, Outcome, Ptr, Status};
+use crate::cuda::ask;
+use crate::table::real;
+use cuota_policy::{Bytes, DeviceId};
+use std::ffi::CStr;
+
+/// NVML's handle for a GPU or a MIG instance. Starts NVML if it is not running.
+pub fn device(id: DeviceId) -> Option<Handle> {
+    let by_name = |prefix| {
+        let mut name = format!("{id}\0").replacen("GPU", prefix, 1).into_bytes();
+        ask(|out| real::nvmlDeviceGetHandleByUUID(Ptr::to_first(&mut name), out))
+    };
+    let found = match by_name("GPU") {
+        Err(Status::NVML_UNINITIALIZED) if real::nvmlInit_v2().succeeded() => by_name("GPU"),
+        found => found,
+    };
+    found.or_else(|_| by_name("MIG")).ok()
+}
+
+/// Takes a reference of the shim's own, so that the program's `nvmlShutdown` does not stop NVML under it.
+pub fn start() -> bool {
+    real::nvmlInit_v2().succeeded()
+}
+
+pub fn uuid(device: Handle) -> Option<DeviceId> {
+    let mut text = [0; 96];
+    real::nvmlDeviceGetUUID(device, Ptr::to_first(&mut text), 96)
+        .ok()
+        .ok()?;
+    DeviceId::parse(CStr::from_bytes_until_nul(&text).ok()?.to_str().ok()?)
+}
+
+/// Every GPU, in NVML's order.
+pub fn all_devices() -> Vec<DeviceId> {
+    let handles =
+        (0..).map_while(|index| ask(|out| real::nvmlDeviceGetHandleByIndex_v2(index, out)).ok());
+    handles
+        .map(|handle| uuid(handle).unwrap_or_default())
+        .collect()
+}
+
+/// Free and total memory, as CUDA counts them: without what the driver reserves.
+pub fn memory(device: Handle) -> Option<(Bytes, Bytes)> {
+    let mut v2 = MemoryV2 {
+        version: MemoryV2::VERSION,
+        ..MemoryV2::default()
+    };
+    let (free, total) = match real::nvmlDeviceGetMemoryInfo_v2(device, (&mut v2).into()).ok() {
+        Ok(()) => (Bytes(v2.free), Bytes(v2.total) - Bytes(v2.reserved)),
+        Err(_) => ask(|out| real::nvmlDeviceGetMemoryInfo(device, out))
+            .map(|v1| (Bytes(v1.free), Bytes(v1.total)))
+            .ok()?,
+    };
+    (total > Bytes::ZERO).then_some((free, total))
+}
+
+/// A whole process list, which may grow between the question about its size and the next.
+pub fn list<const N: usize>(
+    mut query: impl FnMut(Ptr<u32>, Ptr<Process<N>>) -> Status,
+) -> Outcome<Vec<Process<N>>> {
+    let mut count: u32 = 32;
+    for _ in 0..8 {
+        count = count.saturating_mul(2).min(1 << 16);
+        let mut entries = vec![Process::default(); count as usize];
+        match query((&mut count).into(), Ptr::to_first(&mut entries)).ok() {
+            Ok(()) => {
+                entries.truncate(count as usize);
+                return Ok(entries);
+            }
+            Err(Status::NVML_INSUFFICIENT_SIZE) => count = count.max(entries.len() as u32),
+            Err(status) => return Err(status),
+        }
+    }
+    Err(Status::NVML_INSUFFICIENT_SIZE)
+}
+
+pub fn compute_processes(device: Handle) -> Option<Vec<ProcessV2>> {
+    list(|count, out| real::nvmlDeviceGetComputeRunningProcesses_v3(device, count, out)).ok()
+}
+
+/// Under MPS, the process that NVML lists is the server, which holds every client's memory.
+pub fn has_mps_clients(device: Handle) -> bool {
+    let clients =
+        list(|count, out| real::nvmlDeviceGetMPSComputeRunningProcesses_v3(device, count, out));
+    clients.is_ok_and(|clients| !clients.is_empty())
+}

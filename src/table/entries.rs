@@ -1,0 +1,301 @@
+//! Every entry point that the shim hooks or calls: its symbol, the CUDA version that introduced that
+//! ABI, its arguments, and its handler.
+//!
+//! - `early` handlers run whether or not CUDA has been initialised.
+//! - `hooked` handlers run once it has; until then, and in a forked child, the call is passed on.
+//! - `hurried` ones try a fast path first.
+//! - `gated` ones submit work that may touch device memory, and only pass the gate.
+
+use super::{Function, Row};
+use crate::abi::nvml::{Memory, MemoryV2, ProcessDetails, ProcessV1, ProcessV2};
+use crate::abi::*;
+use crate::dispatch;
+use crate::hooks::*;
+use crate::interpose::proc_address;
+use std::ffi::{CStr, c_char, c_void};
+use std::mem::transmute;
+
+entry_points! {
+    early {
+        cuInit 2000: (flags: u32) => |call| crate::shim::initialise(call);
+        cuGetProcAddress 11030: (name: Ptr<c_char>, out: Ptr<usize>, version: i32, flags: u64)
+            => |call| proc_address::resolve(call, name, out, version, flags);
+        cuGetProcAddress_v2 12000: (name: Ptr<c_char>, out: Ptr<usize>, version: i32, flags: u64, found: usize)
+            => |call| proc_address::resolve(call, name, out, version, flags);
+
+        nvmlDeviceGetMemoryInfo 0: (device: Handle, out: Ptr<Memory>) => |call| monitor::memory(call, device, out);
+        nvmlDeviceGetMemoryInfo_v2 0: (device: Handle, out: Ptr<MemoryV2>)
+            => |call| monitor::memory_v2(call, device, out);
+        nvmlDeviceGetComputeRunningProcesses 0, nvmlDeviceGetGraphicsRunningProcesses 0,
+        nvmlDeviceGetMPSComputeRunningProcesses 0: (device: Handle, count: Ptr<u32>, out: Ptr<ProcessV1>)
+            => |call| monitor::processes(call, device, count, out);
+        nvmlDeviceGetComputeRunningProcesses_v2 0, nvmlDeviceGetComputeRunningProcesses_v3 0,
+        nvmlDeviceGetGraphicsRunningProcesses_v2 0, nvmlDeviceGetGraphicsRunningProcesses_v3 0,
+        nvmlDeviceGetMPSComputeRunningProcesses_v2 0, nvmlDeviceGetMPSComputeRunningProcesses_v3 0:
+            (device: Handle, count: Ptr<u32>, out: Ptr<ProcessV2>)
+            => |call| monitor::processes(call, device, count, out);
+        nvmlDeviceGetRunningProcessDetailList 0: (device: Handle, list: Ptr<ProcessDetails>)
+            => |call| monitor::process_details(call, device, list);
+    }
+
+    hooked {
+        cuMemGetInfo 2000: (free: Ptr<u32>, total: Ptr<u32>) => |call| info::memory(call, free, total);
+        cuMemGetInfo_v2 3020: (free: Ptr<u64>, total: Ptr<u64>) => |call| info::memory(call, free, total);
+        cuDeviceTotalMem 2000: (out: Ptr<u32>, device: i32) => |call| info::total(call, out, device);
+        cuDeviceTotalMem_v2 3020: (out: Ptr<u64>, device: i32) => |call| info::total(call, out, device);
+
+        cuCtxCreate 2000, cuCtxCreate_v2 3020, cuGLCtxCreate 2000, cuGLCtxCreate_v2 3020:
+            (out: Ptr<Handle>, flags: u32, device: i32) => |call| context::create(call, out, device);
+        cuCtxCreate_v3 11040: (out: Ptr<Handle>, affinities: usize, count: i32, flags: u32, device: i32)
+            => |call| context::create(call, out, device);
+        cuCtxCreate_v4 12050: (out: Ptr<Handle>, parameters: usize, flags: u32, device: i32)
+            => |call| context::create(call, out, device);
+        cuVDPAUCtxCreate 3010, cuVDPAUCtxCreate_v2 3020:
+            (out: Ptr<Handle>, flags: u32, device: i32, video: u32, resolver: usize)
+            => |call| context::create(call, out, device);
+        cuCtxDestroy 2000, cuCtxDestroy_v2 4000: (handle: Handle) => |call| context::destroy(call, handle);
+        cuCtxAttach 2000: (out: Ptr<Handle>, flags: u32) => |call| context::attach(call, out);
+        cuCtxDetach 2000: (handle: Handle) => |call| context::detach(call, handle);
+        cuDevicePrimaryCtxRetain 7000: (out: Ptr<Handle>, device: i32) => |call| context::retain(call, out, device);
+        cuDevicePrimaryCtxRelease 7000, cuDevicePrimaryCtxRelease_v2 11000: (device: i32)
+            => |call| context::release(call, device);
+        cuDevicePrimaryCtxReset 7000, cuDevicePrimaryCtxReset_v2 11000: (device: i32)
+            => |call| context::release(call, device);
+        cuGreenCtxCreate 12040: (out: Ptr<Handle>, resources: Handle, device: i32, flags: u32)
+            => |call| context::create_green(call, out, device);
+        cuGreenCtxDestroy 12040: (green: Handle) => |call| context::destroy_green(call, green);
+        cuCtxFromGreenCtx 12040: (out: Ptr<Handle>, green: Handle) => |call| context::from_green(call, out, green);
+        cuCtxEnablePeerAccess 4000: (owner: Handle, flags: u32) => |call| context::set_peer(call, owner, true);
+        cuCtxDisablePeerAccess 4000: (owner: Handle) => |call| context::set_peer(call, owner, false);
+
+        cuMemAlloc 2000: (out: Ptr<u32>, size: u32) => |call| direct::alloc(call, out, size);
+        cuMemFree 2000: (addr: u32) => |call| linear::free(call, addr.into());
+        cuMemAllocPitch 2000: (out: Ptr<u32>, pitch: Ptr<u32>, width: u32, height: u32, element: u32)
+            => |call| direct::alloc_pitched(call, out, pitch, width, height);
+        cuMemAllocPitch_v2 3020: (out: Ptr<u64>, pitch: Ptr<u64>, width: u64, height: u64, element: u32)
+            => |call| direct::alloc_pitched(call, out, pitch, width, height);
+        cuMemAllocManaged 6000: (out: Ptr<u64>, size: u64, flags: u32) => |call| direct::alloc_managed(call, out, size);
+        cuMemFreeAsync 11020, cuMemFreeAsync_ptsz 11020: (addr: u64, stream: Handle)
+            => |call| linear::free_async(call, addr, stream);
+
+        cuMemAllocAsync 11020, cuMemAllocAsync_ptsz 11020: (out: Ptr<u64>, size: u64, stream: Handle)
+            => |call| pools::alloc(call, out, size, None, stream);
+        cuMemAllocFromPoolAsync 11020, cuMemAllocFromPoolAsync_ptsz 11020:
+            (out: Ptr<u64>, size: u64, pool: Handle, stream: Handle)
+            => |call| pools::alloc(call, out, size, Some(pool), stream);
+        cuMemPoolCreate 11020: (out: Ptr<Handle>, properties: Ptr<PoolProperties>)
+            => |call| pools::create(call, out, properties);
+        cuMemPoolDestroy 11020: (pool: Handle) => |call| pools::destroy(call, pool);
+        cuDeviceGetDefaultMemPool 11020, cuDeviceGetMemPool 11020: (out: Ptr<Handle>, device: i32)
+            => |call| pools::learn(call, out, Some(Location::of_device(device as u32)), PINNED);
+        cuMemGetDefaultMemPool 13000, cuMemGetMemPool 13000: (out: Ptr<Handle>, location: Ptr<Location>, kind: u32)
+            => |call| pools::learn(call, out, location.get(), kind);
+        cuMemPoolTrimTo 11020: (pool: Handle, keep: u64) => |call| pools::trim(call);
+        cuDeviceGraphMemTrim 11040: (device: i32) => |call| pools::trim(call);
+
+        cuGraphInstantiate 10000, cuGraphInstantiate_v2 11000:
+            (out: Ptr<Handle>, graph: Handle, culprit: usize, log: usize, log_size: u64)
+            => |call| graphs::instantiate(call, out, graph, false);
+        cuGraphInstantiateWithFlags 11040: (out: Ptr<Handle>, graph: Handle, flags: u64)
+            => |call| graphs::instantiate(call, out, graph, false);
+        cuGraphInstantiateWithParams 12000, cuGraphInstantiateWithParams_ptsz 12000:
+            (out: Ptr<Handle>, graph: Handle, flags: Ptr<u64>)
+            => |call| graphs::instantiate(call, out, graph, graphs::uploads(flags));
+        cuGraphUpload 11010, cuGraphUpload_ptsz 11010, cuGraphLaunch 10000, cuGraphLaunch_ptsz 10000:
+            (executable: Handle, stream: Handle) => |call| graphs::launch(call, executable);
+        cuGraphExecDestroy 10000: (executable: Handle) => |call| graphs::destroy(call, executable);
+
+        cuMemCreate 10020: (out: Ptr<u64>, size: u64, properties: Ptr<AllocationProperties>, flags: u64)
+            => |call| vmm::create(call, out, size, properties);
+        cuMemRelease 10020: (handle: u64) => |call| vmm::release(call, handle);
+        cuMemMap 10020: (addr: u64, size: u64, offset: u64, handle: u64, flags: u64)
+            => |call| vmm::map(call, addr, handle);
+        cuMemUnmap 10020: (addr: u64, size: u64) => |call| vmm::unmap(call, addr, size);
+        cuMemRetainAllocationHandle 11000: (out: Ptr<u64>, addr: u64) => |call| vmm::retain(call, out, addr);
+        cuMemExportToShareableHandle 10020: (out: Ptr<i32>, handle: u64, kind: u32, flags: u64)
+            => |call| vmm::export(call, out, handle, kind);
+        cuMemImportFromShareableHandle 10020: (out: Ptr<u64>, shared: usize, kind: u32) => |call| vmm::import(call, out, shared, kind);
+        cuMemMapArrayAsync 11010, cuMemMapArrayAsync_ptsz 11010: (list: Ptr<ArrayMapping>, count: u32, stream: Handle)
+            => |call| vmm::map_arrays(call, list, count);
+        cuMemSetAccess 10020: (addr: u64, size: u64, access: Ptr<Access>, count: u64)
+            => |call| vmm::not_for_pooled(call, addr);
+        cuMemGetAccess 10020: (out: usize, location: usize, addr: u64) => |call| vmm::not_for_pooled(call, addr);
+        cuMulticastBindAddr 12010: (group: u64, offset: u64, addr: u64, size: u64, flags: u64)
+            => |call| vmm::not_for_pooled(call, addr);
+        cuMulticastBindAddr_v2 13010: (group: u64, device: i32, offset: u64, addr: u64, size: u64, flags: u64)
+            => |call| vmm::not_for_pooled(call, addr);
+
+        cuArrayCreate 2000: (out: Ptr<Handle>, shape: Ptr<Array2d<u32>>) => |call| arrays::create_2d(call, out, shape);
+        cuArrayCreate_v2 3020: (out: Ptr<Handle>, shape: Ptr<Array2d<u64>>) => |call| arrays::create_2d(call, out, shape);
+        cuArray3DCreate 2000: (out: Ptr<Handle>, shape: Ptr<Array3d<u32>>)
+            => |call| arrays::create(call, out, shape.get(), None);
+        cuArray3DCreate_v2 3020: (out: Ptr<Handle>, shape: Ptr<Array3d<u64>>)
+            => |call| arrays::create(call, out, shape.get(), None);
+        cuMipmappedArrayCreate 5000: (out: Ptr<Handle>, shape: Ptr<Array3d<u64>>, levels: u32)
+            => |call| arrays::create(call, out, shape.get(), Some(levels));
+        cuArrayDestroy 2000, cuMipmappedArrayDestroy 5000, cuModuleUnload 2000, cuLibraryUnload 12000:
+            (handle: Handle) => |call| overhead::destroy(call, handle);
+
+        cuModuleLoad 2000, cuModuleLoadData 2000, cuModuleLoadFatBinary 2000: (out: Ptr<Handle>, image: usize)
+            => |call| overhead::load(call, out, real::cuModuleUnload);
+        cuModuleLoadDataEx 2010: (out: Ptr<Handle>, image: usize, count: u32, options: usize, values: usize)
+            => |call| overhead::load(call, out, real::cuModuleUnload);
+        cuLibraryLoadData 12000, cuLibraryLoadFromFile 12000: (
+            out: Ptr<Handle>, image: usize, jit_options: usize, jit_values: usize, jit_count: u32,
+            options: usize, values: usize, count: u32
+        ) => |call| overhead::load(call, out, real::cuLibraryUnload);
+        cuCtxSetLimit 3010: (limit: u32, value: u64) => |call| overhead::set_limit(call, limit, value);
+
+        cuMemGetAddressRange 2000: (base: Ptr<u32>, size: Ptr<u32>, addr: u32)
+            => |call| pointer::range(call, base, size, addr);
+        cuMemGetAddressRange_v2 3020: (base: Ptr<u64>, size: Ptr<u64>, addr: u64)
+            => |call| pointer::range(call, base, size, addr);
+        cuPointerGetAttribute 4000: (out: Ptr<u8>, attribute: u32, addr: u64)
+            => |call| pointer::attribute(call, out, attribute, addr);
+        cuPointerGetAttributes 7000: (count: u32, attributes: Ptr<u32>, outs: Ptr<Ptr<u8>>, addr: u64)
+            => |call| pointer::attributes(call, count, attributes, outs, addr);
+        cuPointerSetAttribute 6000: (value: Ptr<u8>, attribute: u32, addr: u64)
+            => |call| pointer::set_attribute(call, value, attribute, addr);
+        cuMemGetHandleForAddressRange 11070: (out: usize, addr: u64, size: u64, kind: u32, flags: u64)
+            => |call| pointer::pin(call, addr, size);
+        cuLogicalEndpointBindAddr 13030: (endpoint: u32, device: i32, offset: u64, addr: u64, size: u64, flags: u64)
+            => |call| pointer::pin(call, addr, size);
+
+        cuIpcGetMemHandle 4010: (out: Ptr<IpcHandle>, addr: u64) => |call| crate::ipc::export(call, out, addr);
+        cuIpcOpenMemHandle 4010, cuIpcOpenMemHandle_v2 11000: (out: Ptr<u64>, handle: IpcHandle, flags: u32)
+            => |call| crate::ipc::open(call, out, handle, flags);
+        cuIpcCloseMemHandle 4010: (addr: u64) => |call| crate::ipc::close(call, addr);
+
+        cuStreamBeginCapture 10000, cuStreamBeginCapture_ptsz 10000: (stream: Handle) => |call| capture::begin(call, stream);
+        cuStreamBeginCapture_v2 10010, cuStreamBeginCapture_v2_ptsz 10010: (stream: Handle, mode: u32)
+            => |call| capture::begin(call, stream);
+        cuStreamBeginCaptureToGraph 12030, cuStreamBeginCaptureToGraph_ptsz 12030:
+            (stream: Handle, graph: Handle, nodes: usize, edges: usize, count: u64, mode: u32)
+            => |call| capture::begin(call, stream);
+        cuStreamBeginRecaptureToGraph 13030, cuStreamBeginRecaptureToGraph_ptsz 13030:
+            (stream: Handle, mode: u32, graph: Handle, callback: usize, data: usize)
+            => |call| capture::begin(call, stream);
+        cuStreamBeginCaptureToCig 13010, cuStreamBeginCaptureToCig_ptsz 13010: (stream: Handle, parameters: usize)
+            => |call| capture::begin_for_graphics(call, stream);
+        cuStreamEndCapture 10000, cuStreamEndCapture_ptsz 10000: (stream: Handle, graph: usize)
+            => |call| capture::end(call, stream);
+        cuStreamEndCaptureToCig 13010, cuStreamEndCaptureToCig_ptsz 13010, cuStreamDestroy 2000,
+        cuStreamDestroy_v2 4000: (stream: Handle) => |call| capture::end(call, stream);
+    }
+
+    hurried {
+        cuMemAlloc_v2 3020 (out: Ptr<u64>, size: u64)
+            => linear::alloc_fast(out, size), |call| linear::alloc(call, out, size);
+        cuMemFree_v2 3020 (addr: u64) => linear::free_fast(addr), |call| linear::free(call, addr);
+    }
+
+    gated {
+        (a) {
+            cuLaunch 2000, cuMemcpy2D 2000, cuMemcpy2D_v2 3020, cuMemcpy2D_v2_ptds 7000, cuMemcpy2DUnaligned 2000,
+            cuMemcpy2DUnaligned_v2 3020, cuMemcpy2DUnaligned_v2_ptds 7000, cuMemcpy3D 2000, cuMemcpy3D_v2 3020,
+            cuMemcpy3D_v2_ptds 7000, cuMemcpy3DPeer 4000, cuMemcpy3DPeer_ptds 7000,
+        }
+        (a, b) {
+            cuMemcpy2DAsync 2000, cuMemcpy2DAsync_v2 3020, cuMemcpy2DAsync_v2_ptsz 7000, cuMemcpy3DAsync 2000,
+            cuMemcpy3DAsync_v2 3020, cuMemcpy3DAsync_v2_ptsz 7000, cuMemcpy3DPeerAsync 4000,
+            cuMemcpy3DPeerAsync_ptsz 7000,
+        }
+        (a, b, c) {
+            cuLaunchCooperativeKernelMultiDevice 9000, cuLaunchGrid 2000, cuLaunchHostFunc 10000,
+            cuLaunchHostFunc_ptsz 10000, cuMemcpy 4000, cuMemcpy_ptds 7000, cuMemcpy3DWithAttributesAsync 13020,
+            cuMemcpy3DWithAttributesAsync_ptsz 13020, cuMemcpyDtoD 2000, cuMemcpyDtoD_v2 3020,
+            cuMemcpyDtoD_v2_ptds 7000, cuMemcpyDtoH 2000, cuMemcpyDtoH_v2 3020, cuMemcpyDtoH_v2_ptds 7000,
+            cuMemcpyHtoD 2000, cuMemcpyHtoD_v2 3020, cuMemcpyHtoD_v2_ptds 7000, cuMemsetD16 2000,
+            cuMemsetD16_v2 3020, cuMemsetD16_v2_ptds 7000, cuMemsetD32 2000, cuMemsetD32_v2 3020,
+            cuMemsetD32_v2_ptds 7000, cuMemsetD8 2000, cuMemsetD8_v2 3020, cuMemsetD8_v2_ptds 7000,
+        }
+        (a, b, c, d) {
+            cuFabricCpyBatchAsync 13050, cuFabricCpyBatchAsync_ptsz 13050, cuLaunchGridAsync 2000,
+            cuLaunchHostFunc_v2 13010, cuLaunchHostFunc_v2_ptsz 13010, cuLaunchKernelEx 11060,
+            cuLaunchKernelEx_ptsz 11060, cuMemPrefetchAsync 8000, cuMemPrefetchAsync_ptsz 8000,
+            cuMemcpy3DBatchAsync_v2 13000, cuMemcpy3DBatchAsync_v2_ptsz 13000, cuMemcpyAsync 4000,
+            cuMemcpyAsync_ptsz 7000, cuMemcpyAtoD 2000, cuMemcpyAtoD_v2 3020, cuMemcpyAtoD_v2_ptds 7000,
+            cuMemcpyAtoH 2000, cuMemcpyAtoH_v2 3020, cuMemcpyAtoH_v2_ptds 7000, cuMemcpyDtoA 2000,
+            cuMemcpyDtoA_v2 3020, cuMemcpyDtoA_v2_ptds 7000, cuMemcpyDtoDAsync 3000, cuMemcpyDtoDAsync_v2 3020,
+            cuMemcpyDtoDAsync_v2_ptsz 7000, cuMemcpyDtoHAsync 2000, cuMemcpyDtoHAsync_v2 3020,
+            cuMemcpyDtoHAsync_v2_ptsz 7000, cuMemcpyHtoA 2000, cuMemcpyHtoA_v2 3020, cuMemcpyHtoA_v2_ptds 7000,
+            cuMemcpyHtoDAsync 2000, cuMemcpyHtoDAsync_v2 3020, cuMemcpyHtoDAsync_v2_ptsz 7000,
+            cuMemsetD16Async 3020, cuMemsetD16Async_ptsz 7000, cuMemsetD32Async 3020, cuMemsetD32Async_ptsz 7000,
+            cuMemsetD8Async 3020, cuMemsetD8Async_ptsz 7000, cuStreamBatchMemOp 8000, cuStreamBatchMemOp_ptsz 8000,
+            cuStreamBatchMemOp_v2 11070, cuStreamBatchMemOp_v2_ptsz 11070, cuStreamWaitValue32 8000,
+            cuStreamWaitValue32_ptsz 8000, cuStreamWaitValue32_v2 11070, cuStreamWaitValue32_v2_ptsz 11070,
+            cuStreamWaitValue64 9000, cuStreamWaitValue64_ptsz 9000, cuStreamWaitValue64_v2 11070,
+            cuStreamWaitValue64_v2_ptsz 11070, cuStreamWriteValue32 8000, cuStreamWriteValue32_ptsz 8000,
+            cuStreamWriteValue32_v2 11070, cuStreamWriteValue32_v2_ptsz 11070, cuStreamWriteValue64 9000,
+            cuStreamWriteValue64_ptsz 9000, cuStreamWriteValue64_v2 11070, cuStreamWriteValue64_v2_ptsz 11070,
+        }
+        (a, b, c, d, e) {
+            cuMemBatchDecompressAsync 12060, cuMemBatchDecompressAsync_ptsz 12060, cuMemDiscardBatchAsync 13000,
+            cuMemDiscardBatchAsync_ptsz 13000, cuMemPrefetchAsync_v2 12020, cuMemPrefetchAsync_v2_ptsz 12020,
+            cuMemcpy3DBatchAsync 12080, cuMemcpy3DBatchAsync_ptsz 12080, cuMemcpyAtoA 2000, cuMemcpyAtoA_v2 3020,
+            cuMemcpyAtoA_v2_ptds 7000, cuMemcpyAtoHAsync 2000, cuMemcpyAtoHAsync_v2 3020,
+            cuMemcpyAtoHAsync_v2_ptsz 7000, cuMemcpyHtoAAsync 2000, cuMemcpyHtoAAsync_v2 3020,
+            cuMemcpyHtoAAsync_v2_ptsz 7000, cuMemcpyPeer 4000, cuMemcpyPeer_ptds 7000,
+            cuMemcpyWithAttributesAsync 13020, cuMemcpyWithAttributesAsync_ptsz 13020, cuMemsetD2D16 2000,
+            cuMemsetD2D16_v2 3020, cuMemsetD2D16_v2_ptds 7000, cuMemsetD2D32 2000, cuMemsetD2D32_v2 3020,
+            cuMemsetD2D32_v2_ptds 7000, cuMemsetD2D8 2000, cuMemsetD2D8_v2 3020, cuMemsetD2D8_v2_ptds 7000,
+        }
+        (a, b, c, d, e, f) {
+            cuMemcpyPeerAsync 4000, cuMemcpyPeerAsync_ptsz 7000, cuMemsetD2D16Async 3020,
+            cuMemsetD2D16Async_ptsz 7000, cuMemsetD2D32Async 3020, cuMemsetD2D32Async_ptsz 7000,
+            cuMemsetD2D8Async 3020, cuMemsetD2D8Async_ptsz 7000,
+        }
+        (a, b, c, d, e, f, g, h) {
+            cuMemDiscardAndPrefetchBatchAsync 13000, cuMemDiscardAndPrefetchBatchAsync_ptsz 13000,
+            cuMemPrefetchBatchAsync 13000, cuMemPrefetchBatchAsync_ptsz 13000, cuMemcpyBatchAsync_v2 13000,
+            cuMemcpyBatchAsync_v2_ptsz 13000,
+        }
+        (a, b, c, d, e, f, g, h, i) {
+            cuMemcpyBatchAsync 12080, cuMemcpyBatchAsync_ptsz 12080,
+        }
+        (a, b, c, d, e, f, g, h, i, j) {
+            cuLaunchCooperativeKernel 9000, cuLaunchCooperativeKernel_ptsz 9000,
+        }
+        (a, b, c, d, e, f, g, h, i, j, k) {
+            cuLaunchKernel 4000, cuLaunchKernel_ptsz 7000,
+        }
+    }
+
+    called {
+        cuDriverGetVersion (out: Ptr<i32>);
+        cuDeviceGetCount (out: Ptr<i32>);
+        cuDeviceGetUuid (out: Ptr<[u8; 16]>, device: i32);
+        cuDeviceGetUuid_v2 (out: Ptr<[u8; 16]>, device: i32);
+        cuDeviceGetAttribute (out: Ptr<i32>, attribute: u32, device: i32);
+        cuDeviceGetGraphMemAttribute (device: i32, attribute: u32, out: Ptr<u64>);
+        cuDevicePrimaryCtxGetState (device: i32, flags: Ptr<u32>, active: Ptr<i32>);
+        cuCtxGetCurrent (out: Ptr<Handle>);
+        cuCtxGetDevice (out: Ptr<i32>);
+        cuCtxGetLimit (out: Ptr<u64>, limit: u32);
+        cuCtxGetFlags (out: Ptr<u32>);
+        cuCtxSetFlags (flags: u32);
+        cuCtxPushCurrent_v2 (context: Handle);
+        cuCtxPopCurrent_v2 (out: Ptr<Handle>);
+        cuCtxSynchronize ();
+        cuCtxRecordEvent (context: Handle, event: Handle);
+        cuEventCreate (out: Ptr<Handle>, flags: u32);
+        cuEventRecord (event: Handle, stream: Handle);
+        cuEventQuery (event: Handle);
+        cuEventDestroy_v2 (event: Handle);
+        cuStreamGetCtx (stream: Handle, out: Ptr<Handle>);
+        cuStreamIsCapturing (stream: Handle, out: Ptr<u32>);
+        cuThreadExchangeStreamCaptureMode (mode: Ptr<u32>);
+        cuMemPoolGetAttribute (pool: Handle, attribute: u32, out: Ptr<u64>);
+        cuMemAddressReserve (out: Ptr<u64>, size: u64, alignment: u64, hint: u64, flags: u64);
+        cuMemAddressFree (addr: u64, size: u64);
+        cuMemGetAllocationGranularity (out: Ptr<u64>, properties: Ptr<AllocationProperties>, option: u32);
+        cuGraphGetNodes (graph: Handle, out: Ptr<Handle>, count: Ptr<u64>);
+        cuGraphNodeGetType (node: Handle, out: Ptr<u32>);
+        cuGraphChildGraphNodeGetGraph (node: Handle, out: Ptr<Handle>);
+        cuGraphMemAllocNodeGetParams (node: Handle, out: Ptr<AllocationNode>);
+        nvmlInit_v2 ();
+        nvmlDeviceGetHandleByUUID (uuid: Ptr<u8>, out: Ptr<Handle>);
+        nvmlDeviceGetHandleByIndex_v2 (index: u32, out: Ptr<Handle>);
+        nvmlDeviceGetUUID (device: Handle, out: Ptr<u8>, size: u32);
+    }
+}

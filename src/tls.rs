@@ -1,0 +1,102 @@
+//! Per-thread state, in initial-exec thread-local storage: Rust's own, in a shared library, costs a
+//! call to `__tls_get_addr`, which is more than the rest of a gated launch. It also outlives every destructor.
+
+use crate::shim::GATE;
+use crossbeam_utils::CachePadded;
+use cuota_heap::Thread;
+use once_cell::race::OnceBox;
+use std::arch::{asm, global_asm};
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::sync::Arc;
+
+/// All zeros is the initial value.
+#[repr(C)]
+pub struct Local {
+    thread: Cell<Option<&'static Thread>>,
+    /// Set during a call to the next library, so that a hook reached from there goes straight to the driver.
+    pub forwarding: Cell<bool>,
+}
+
+global_asm!(
+    ".pushsection .tbss.cuota_local,\"awT\",%nobits",
+    ".p2align 3",
+    ".globl cuota_local",
+    ".hidden cuota_local",
+    ".type cuota_local, %object",
+    "cuota_local: .zero {size}",
+    ".popsection",
+    size = const size_of::<Local>(),
+);
+
+/// `Local` is not `Sync`, so the reference cannot leave the thread.
+#[inline]
+pub fn local() -> &'static Local {
+    let local: *const Local;
+    // SAFETY: the thread pointer plus the variable's offset, as each psABI prescribes, is the address
+    // of this thread's zeroed copy.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!(
+            "mov {0}, qword ptr fs:[0]",
+            "add {0}, qword ptr [rip + cuota_local@GOTTPOFF]",
+            out(reg) local,
+            options(nostack, pure, nomem),
+        );
+        #[cfg(target_arch = "aarch64")]
+        asm!(
+            "adrp {0}, :gottprel:cuota_local",
+            "ldr {0}, [{0}, #:gottprel_lo12:cuota_local]",
+            "mrs {1}, tpidr_el0",
+            "add {0}, {0}, {1}",
+            out(reg) local,
+            out(reg) _,
+            options(nostack, pure, nomem, preserves_flags),
+        );
+        &*local
+    }
+}
+
+/// Keeps a thread's flags alive until its destructor runs.
+type Admission = Arc<CachePadded<Thread>>;
+
+impl Local {
+    #[inline]
+    pub fn known_thread(&self) -> Option<&'static Thread> {
+        self.thread.get()
+    }
+
+    /// The reference must not be kept beyond the current call into the library.
+    pub fn thread(&self) -> &'static Thread {
+        self.thread.get().unwrap_or_else(|| self.admit())
+    }
+
+    #[cold]
+    fn admit(&self) -> &'static Thread {
+        static KEY: OnceBox<Option<libc::pthread_key_t>> = OnceBox::new();
+        let key = KEY.get_or_init(|| {
+            let mut key = 0;
+            // SAFETY: `dismiss` takes what is stored below.
+            Box::new(
+                (unsafe { libc::pthread_key_create(&mut key, Some(dismiss)) } == 0).then_some(key),
+            )
+        });
+        let admission: &'static Admission = Box::leak(Box::new(GATE.admit()));
+        if let Some(key) = *key {
+            // SAFETY: the key exists. If this fails, the flags are merely never freed.
+            unsafe { libc::pthread_setspecific(key, std::ptr::from_ref(admission).cast()) };
+        }
+        self.thread.set(Some(admission));
+        admission
+    }
+}
+
+/// A later destructor that calls the driver admits the thread again, and this then runs again.
+unsafe extern "C" fn dismiss(admission: *mut c_void) {
+    local().thread.set(None);
+    if !crate::lifecycle::forked() {
+        // SAFETY: `admit` leaked this box, and the thread's last reference to it has just gone.
+        let admission = unsafe { Box::from_raw(admission.cast::<Admission>()) };
+        GATE.dismiss(&admission);
+    }
+}

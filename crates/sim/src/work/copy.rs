@@ -1,0 +1,370 @@
+//! Copies. Between device addresses they stay pending even when the call is not `Async`, as on a GPU.
+
+use super::operation::{Bytes, Extent, Side, Work};
+use crate::memory::space;
+use crate::prelude::*;
+
+const SYNC_MEMOPS_FLAG: u32 = 0x80;
+
+/// What the caller says that an end of a copy is.
+#[derive(Clone, Copy)]
+pub enum End {
+    Host(u64),
+    Device(u64),
+    Unified(u64),
+    /// With an offset in bytes.
+    Array(Handle, u64),
+}
+
+/// One end of a `CUDA_MEMCPY2D`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct End2d {
+    origin: [u64; 2],
+    kind: u32,
+    host: u64,
+    device: u64,
+    array: Handle,
+    pitch: u64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Copy2d {
+    from: End2d,
+    to: End2d,
+    extent: [u64; 2],
+}
+
+/// One end of a `CUDA_MEMCPY3D` or `CUDA_MEMCPY3D_PEER`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct End3d {
+    origin: [u64; 3],
+    level: u64,
+    kind: u32,
+    host: u64,
+    device: u64,
+    array: Handle,
+    context: Handle,
+    pitch: u64,
+    rows: u64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Copy3d {
+    from: End3d,
+    to: End3d,
+    extent: Extent,
+}
+
+impl From<Copy2d> for Copy3d {
+    fn from(
+        Copy2d {
+            from,
+            to,
+            extent: [width, height],
+        }: Copy2d,
+    ) -> Self {
+        let deepen = |End2d {
+                          origin: [x, y],
+                          kind,
+                          host,
+                          device,
+                          array,
+                          pitch,
+                      }| {
+            End3d {
+                origin: [x, y, 0],
+                level: 0,
+                kind,
+                host,
+                device,
+                array,
+                context: 0,
+                pitch,
+                rows: 0,
+            }
+        };
+        Self {
+            from: deepen(from),
+            to: deepen(to),
+            extent: [width, height, 1],
+        }
+    }
+}
+
+impl State {
+    fn bytes(&self, end: End) -> Result<Bytes> {
+        match end {
+            End::Device(address) => Ok(Bytes::Known(address)),
+            End::Array(array, offset) => Ok(Bytes::Known(
+                self.array_bytes(array)?.0.saturating_add(offset),
+            )),
+            End::Host(address) | End::Unified(address) => match self.regions.around(address) {
+                Some(region) if region.is_host_visible() || matches!(end, End::Unified(_)) => {
+                    Ok(Bytes::Known(address))
+                }
+                None if address != 0 && !space::contains(address) => Ok(Bytes::Pageable(address)),
+                _ => Err(Error::INVALID_VALUE),
+            },
+        }
+    }
+
+    fn side(&self, end: End3d, [width, height, depth]: Extent) -> Result<Side> {
+        let ([x, y, z], mut pitch, mut rows) = (end.origin, end.pitch, end.rows);
+        if end.kind == 3 {
+            [pitch, rows, _] = self.array_bytes(end.array)?.1;
+        }
+        let fits = |count: u64, room: u64, start: u64, length: u64| {
+            count == 1 || start.saturating_add(length) <= room
+        };
+        ensure(
+            fits(height, pitch, x, width) && fits(depth, rows, y, height),
+            Error::INVALID_VALUE,
+        )?;
+        let offset = z
+            .saturating_mul(rows)
+            .saturating_add(y)
+            .saturating_mul(pitch)
+            .saturating_add(x);
+        let start = match end.kind {
+            1 => End::Host(end.host.saturating_add(offset)),
+            2 => End::Device(end.device.saturating_add(offset)),
+            3 => End::Array(end.array, offset),
+            4 => End::Unified(end.device.saturating_add(offset)),
+            _ => return Err(Error::INVALID_VALUE),
+        };
+        Ok(Side {
+            bytes: self.bytes(start)?,
+            pitch,
+            slice_pitch: pitch.saturating_mul(rows),
+        })
+    }
+
+    pub fn box_copy(&self, Copy3d { from, to, extent }: Copy3d) -> Result<Work> {
+        if extent.contains(&0) {
+            return Ok(Work::Nothing);
+        }
+        Ok(Work::Copy {
+            to: self.side(to, extent)?,
+            from: self.side(from, extent)?,
+            extent,
+        })
+    }
+
+    /// Reads pageable bytes now, since the caller may reuse them once an `Async` call returns.
+    fn stage(&self, from: &Side, extent: Extent) -> Side {
+        let mut bytes = vec![0; extent.iter().product::<u64>() as usize];
+        self.copy_now(
+            &Side::packed(Bytes::Pageable(bytes.as_mut_ptr() as u64), extent),
+            from,
+            extent,
+        );
+        Side::packed(Bytes::Staged(bytes.into()), extent)
+    }
+
+    /// Whether a call that is not `Async` waits for this work.
+    fn is_synchronous(&self, work: &Work) -> bool {
+        let mut regions = work
+            .touches()
+            .filter_map(|touch| self.regions.around(touch.start));
+        matches!(
+            work,
+            Work::Copy {
+                from: Side {
+                    bytes: Bytes::Pageable(_),
+                    ..
+                },
+                ..
+            }
+        ) || regions.any(|region| region.is_host_visible() || region.sync_memops)
+            || self
+                .context(0)
+                .is_ok_and(|context| context.flags & SYNC_MEMOPS_FLAG != 0)
+    }
+}
+
+impl Driver {
+    /// Submits a copy or a memset. An `Async` call has a stream.
+    pub fn transfer(&mut self, stream: Option<Handle>, mut work: Work) -> Result {
+        let (is_async, stream) = (stream.is_some(), self.stream(stream.unwrap_or(0))?);
+        if matches!(work, Work::Nothing) {
+            return Ok(());
+        }
+        let writes_pageable = matches!(
+            work,
+            Work::Copy {
+                to: Side {
+                    bytes: Bytes::Pageable(_),
+                    ..
+                },
+                ..
+            }
+        );
+        if !is_async {
+            self.refuse_if_captured(stream)?;
+        } else if self.is_captured(stream)? {
+            return self.submit_checked(stream, work);
+        }
+        ensure(
+            self.out_of_reach(self.streams[&stream].context, &work, true)
+                .is_none(),
+            Error::INVALID_VALUE,
+        )?;
+        let waits = writes_pageable || (!is_async && self.is_synchronous(&work));
+        if let Work::Copy {
+            from:
+                from @ Side {
+                    bytes: Bytes::Pageable(_),
+                    ..
+                },
+            extent,
+            ..
+        } = &mut work
+            && !waits
+        {
+            *from = self.stage(from, *extent);
+        }
+        self.enqueue(stream, work, Vec::new());
+        if waits {
+            self.wait_for_stream(stream);
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, to: End, from: End, size: u64, stream: Option<Handle>) -> Result {
+        let extent = [size, 1, 1];
+        let side = |end| self.bytes(end).map(|bytes| Side::packed(bytes, extent));
+        let work = if size == 0 {
+            Work::Nothing
+        } else {
+            Work::Copy {
+                to: side(to)?,
+                from: side(from)?,
+                extent,
+            }
+        };
+        self.transfer(stream, work)
+    }
+
+    fn copy_box(&mut self, copy: Copy3d, stream: Option<Handle>) -> Result {
+        let work = self.box_copy(copy)?;
+        self.transfer(stream, work)
+    }
+
+    fn copy_batch(
+        &mut self,
+        to: In<u64>,
+        from: In<u64>,
+        sizes: In<u64>,
+        count: usize,
+        stream: Handle,
+    ) -> Result {
+        ensure(count > 0 && stream > 1, Error::INVALID_VALUE)?;
+        (0..count).try_for_each(|index| {
+            self.copy(
+                End::Unified(to.nth(index)?),
+                End::Unified(from.nth(index)?),
+                sizes.nth(index)?,
+                Some(stream),
+            )
+        })
+    }
+}
+
+both_widths! {
+    [cuMemcpyHtoD 2000] [cuMemcpyHtoD_v2 3020 ptds 7000] fn(driver, to: Word, from: u64, size: Word) {
+        driver.copy(End::Device(to.into()), End::Host(from), size.into(), None)
+    }
+
+    [cuMemcpyDtoH 2000] [cuMemcpyDtoH_v2 3020 ptds 7000] fn(driver, to: u64, from: Word, size: Word) {
+        driver.copy(End::Host(to), End::Device(from.into()), size.into(), None)
+    }
+
+    [cuMemcpyDtoD 2000] [cuMemcpyDtoD_v2 3020 ptds 7000] fn(driver, to: Word, from: Word, size: Word) {
+        driver.copy(End::Device(to.into()), End::Device(from.into()), size.into(), None)
+    }
+
+    [cuMemcpyHtoDAsync 2000] [cuMemcpyHtoDAsync_v2 3020 ptsz 7000]
+    fn(driver, to: Word, from: u64, size: Word, stream: Handle) {
+        driver.copy(End::Device(to.into()), End::Host(from), size.into(), Some(stream))
+    }
+
+    [cuMemcpyDtoHAsync 2000] [cuMemcpyDtoHAsync_v2 3020 ptsz 7000]
+    fn(driver, to: u64, from: Word, size: Word, stream: Handle) {
+        driver.copy(End::Host(to), End::Device(from.into()), size.into(), Some(stream))
+    }
+
+    [cuMemcpyDtoDAsync 3000] [cuMemcpyDtoDAsync_v2 3020 ptsz 7000]
+    fn(driver, to: Word, from: Word, size: Word, stream: Handle) {
+        driver.copy(End::Device(to.into()), End::Device(from.into()), size.into(), Some(stream))
+    }
+}
+
+entries! { locked:
+    [cuMemcpy 4000 ptds 7000] fn(driver, to: u64, from: u64, size: u64) {
+        driver.copy(End::Unified(to), End::Unified(from), size, None)
+    }
+
+    [cuMemcpyAsync 4000 ptsz 7000] fn(driver, to: u64, from: u64, size: u64, stream: Handle) {
+        driver.copy(End::Unified(to), End::Unified(from), size, Some(stream))
+    }
+
+    [cuMemcpyWithAttributesAsync 13020 ptsz 13020] fn(driver, to: u64, from: u64, size: u64, _: usize, stream: Handle) {
+        driver.copy(End::Unified(to), End::Unified(from), size, Some(stream))
+    }
+
+    [cuMemcpyPeer 4000 ptds 7000] fn(driver, to: u64, _: Handle, from: u64, _: Handle, size: u64) {
+        driver.copy(End::Device(to), End::Device(from), size, None)
+    }
+
+    [cuMemcpyPeerAsync 4000 ptsz 7000] fn(driver, to: u64, _: Handle, from: u64, _: Handle, size: u64, stream: Handle) {
+        driver.copy(End::Device(to), End::Device(from), size, Some(stream))
+    }
+
+    [cuMemcpyHtoA_v2 3020 ptds 7000] fn(driver, to: Handle, offset: u64, from: u64, size: u64) {
+        driver.copy(End::Array(to, offset), End::Host(from), size, None)
+    }
+
+    [cuMemcpyAtoH_v2 3020 ptds 7000] fn(driver, to: u64, from: Handle, offset: u64, size: u64) {
+        driver.copy(End::Host(to), End::Array(from, offset), size, None)
+    }
+
+    [cuMemcpyDtoA_v2 3020 ptds 7000] fn(driver, to: Handle, offset: u64, from: u64, size: u64) {
+        driver.copy(End::Array(to, offset), End::Device(from), size, None)
+    }
+
+    [cuMemcpyAtoD_v2 3020 ptds 7000] fn(driver, to: u64, from: Handle, offset: u64, size: u64) {
+        driver.copy(End::Device(to), End::Array(from, offset), size, None)
+    }
+
+    [cuMemcpy2D_v2 3020 ptds 7000, cuMemcpy2DUnaligned_v2 3020 ptds 7000] fn(driver, copy: In<Copy2d>) {
+        driver.copy_box(copy.get()?.into(), None)
+    }
+
+    [cuMemcpy2DAsync_v2 3020 ptsz 7000] fn(driver, copy: In<Copy2d>, stream: Handle) {
+        driver.copy_box(copy.get()?.into(), Some(stream))
+    }
+
+    [cuMemcpy3D_v2 3020 ptds 7000, cuMemcpy3DPeer 4000 ptds 7000] fn(driver, copy: In<Copy3d>) {
+        driver.copy_box(copy.get()?, None)
+    }
+
+    [cuMemcpy3DAsync_v2 3020 ptsz 7000, cuMemcpy3DPeerAsync 4000 ptsz 7000] fn(driver, copy: In<Copy3d>, stream: Handle) {
+        driver.copy_box(copy.get()?, Some(stream))
+    }
+
+    [cuMemcpyBatchAsync 12080 ptsz 12080] fn(
+        driver, to: In<u64>, from: In<u64>, sizes: In<u64>, count: usize, _: usize, _: usize, _: usize, _: usize,
+        stream: Handle,
+    ) {
+        driver.copy_batch(to, from, sizes, count, stream)
+    }
+
+    [cuMemcpyBatchAsync_v2 13000 ptsz 13000]
+    fn(driver, to: In<u64>, from: In<u64>, sizes: In<u64>, count: usize, _: usize, _: usize, _: usize, stream: Handle) {
+        driver.copy_batch(to, from, sizes, count, stream)
+    }
+}

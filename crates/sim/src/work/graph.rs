@@ -1,0 +1,365 @@
+//! Building and inspecting graphs. A node follows only older nodes, so the order of creation is an order to run in.
+
+use super::{copy::Copy3d, host::HostFunction, launch::Call, memset::set_rows, operation::Work};
+use crate::memory::{location::Location, physical::Block, pool::Role};
+use crate::prelude::*;
+use std::collections::BTreeSet;
+
+const CHILD_NODE: u32 = 4;
+const EMPTY_NODE: u32 = 5;
+const ALLOCATION_NODE: u32 = 10;
+const FREE_NODE: u32 = 11;
+
+/// An address that is fixed when the node is made. The memory behind it is taken at each launch.
+pub struct GraphAllocation {
+    pub pool: Handle,
+    pub location: Location,
+    pub block: Block,
+    pub size: u64,
+}
+
+#[derive(Clone)]
+pub enum Task {
+    Run(Work),
+    Call(HostFunction),
+    Allocate(Rc<GraphAllocation>),
+    Free(u64),
+    Child(Handle),
+}
+
+impl Task {
+    /// Its `CUgraphNodeType`.
+    fn kind(&self) -> u32 {
+        match self {
+            Self::Run(Work::Kernel(_)) => 0,
+            Self::Run(Work::Copy { .. }) => 1,
+            Self::Run(Work::Set { .. }) => 2,
+            Self::Run(Work::WaitValue { .. } | Work::WriteValue { .. }) => 12,
+            Self::Run(_) => EMPTY_NODE,
+            Self::Call(_) => 3,
+            Self::Child(_) => CHILD_NODE,
+            Self::Allocate(_) => ALLOCATION_NODE,
+            Self::Free(_) => FREE_NODE,
+        }
+    }
+
+    pub fn is_memory_node(&self) -> bool {
+        matches!(self, Self::Allocate(_) | Self::Free(_))
+    }
+}
+
+struct Node {
+    after: Vec<Handle>,
+    task: Task,
+}
+
+#[derive(Default)]
+pub struct Graphs {
+    /// The nodes of each graph, oldest first.
+    graphs: BTreeMap<Handle, Vec<Handle>>,
+    nodes: BTreeMap<Handle, Node>,
+    pub executables: BTreeMap<Handle, super::graph_launch::Executable>,
+}
+
+impl Graphs {
+    pub fn create(&mut self) -> Handle {
+        register(&mut self.graphs, Vec::new())
+    }
+
+    pub fn graph(&self, handle: Handle) -> Result<&Vec<Handle>> {
+        self.graphs.get(&handle).ok_or(Error::INVALID_VALUE)
+    }
+
+    fn node(&self, handle: Handle) -> Result<&Node> {
+        self.nodes.get(&handle).ok_or(Error::INVALID_VALUE)
+    }
+
+    pub fn add_node(&mut self, graph: Handle, after: Vec<Handle>, task: Task) -> Result<Handle> {
+        let nodes = self.graphs.get_mut(&graph).ok_or(Error::INVALID_VALUE)?;
+        ensure(
+            after.iter().all(|node| nodes.binary_search(node).is_ok()),
+            Error::INVALID_VALUE,
+        )?;
+        if let Task::Free(address) = task {
+            let frees_it =
+                |node| matches!(self.nodes[node].task, Task::Free(other) if other == address);
+            ensure(!nodes.iter().any(frees_it), Error::INVALID_VALUE)?;
+        }
+        let node = register(&mut self.nodes, Node { after, task });
+        nodes.push(node);
+        Ok(node)
+    }
+
+    pub fn destroy(&mut self, graph: Handle) -> Result {
+        for node in self.graphs.remove(&graph).ok_or(Error::INVALID_VALUE)? {
+            if let Some(Node {
+                task: Task::Child(child),
+                ..
+            }) = self.nodes.remove(&node)
+            {
+                self.destroy(child)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The given nodes and all that they follow.
+    pub fn ancestry(&self, nodes: &[Handle]) -> BTreeSet<Handle> {
+        let (mut found, mut unvisited) = (BTreeSet::new(), nodes.to_vec());
+        while let Some(node) = unvisited.pop() {
+            if found.insert(node) {
+                unvisited.extend(self.nodes.get(&node).iter().flat_map(|node| &node.after));
+            }
+        }
+        found
+    }
+
+    /// In an order to run in, with children's tasks in their place.
+    pub fn tasks(&self, graph: Handle) -> Result<Vec<Task>> {
+        let expand = |node| match &self.nodes[node].task {
+            Task::Child(child) => self.tasks(*child),
+            task => Ok(vec![task.clone()]),
+        };
+        Ok(self
+            .graph(graph)?
+            .iter()
+            .map(expand)
+            .collect::<Result<Vec<_>>>()?
+            .concat())
+    }
+
+    /// The copy runs its nodes one after another.
+    fn clone_graph(&mut self, original: Handle) -> Result<Handle> {
+        let tasks = self.tasks(original)?;
+        ensure(
+            !tasks.iter().any(Task::is_memory_node),
+            Error::NOT_SUPPORTED,
+        )?;
+        let (graph, mut previous) = (self.create(), None);
+        for task in tasks {
+            previous = Some(self.add_node(graph, Vec::from_iter(previous), task)?);
+        }
+        Ok(graph)
+    }
+}
+
+/// `CUDA_MEM_ALLOC_NODE_PARAMS`.
+#[derive(Default)]
+#[repr(C)]
+struct AllocationParameters {
+    kind: u32,
+    handle_types: u32,
+    location: Location,
+    other_properties: [u64; 9],
+    access: [usize; 2],
+    size: u64,
+    address: u64,
+}
+
+/// `CUDA_MEMSET_NODE_PARAMS`.
+#[repr(C)]
+struct SetParameters {
+    to: u64,
+    pitch: u64,
+    value: u32,
+    element: u32,
+    width: u64,
+    rows: u64,
+}
+
+impl State {
+    /// Returns the address too.
+    pub fn allocation_task(&mut self, location: Location, size: u64) -> Result<(Task, u64)> {
+        ensure(
+            size > 0 && location.kind == Location::DEVICE,
+            Error::INVALID_VALUE,
+        )?;
+        let pool = self.graph_pool(location)?;
+        let block = self.pools.get(pool)?.block(size)?;
+        let address = block.base;
+        Ok((
+            Task::Allocate(Rc::new(GraphAllocation {
+                pool,
+                location,
+                block,
+                size,
+            })),
+            address,
+        ))
+    }
+
+    pub fn free_task(&self, address: u64) -> Result<Task> {
+        let allocates_it =
+            |node: &Node| matches!(&node.task, Task::Allocate(it) if it.block.base == address);
+        let is_live = self
+            .regions
+            .at(address)
+            .is_ok_and(|region| self.pools.role_of(region) == Some(Role::Graphs));
+        ensure(
+            is_live || self.graphs.nodes.values().any(allocates_it),
+            Error::INVALID_VALUE,
+        )?;
+        Ok(Task::Free(address))
+    }
+
+    fn requested_allocation(&mut self, parameters: Out<AllocationParameters>) -> Result<Task> {
+        let request = parameters.get()?;
+        ensure(
+            request.kind == 1 && request.handle_types == 0,
+            Error::INVALID_VALUE,
+        )?;
+        let (task, address) = self.allocation_task(request.location, request.size)?;
+        parameters
+            .set(AllocationParameters { address, ..request })
+            .map(|()| task)
+    }
+
+    /// Reads a `CUgraphNodeParams`: its type, and its union at the third word.
+    fn requested_task(&mut self, parameters: Out<u64>) -> Result<Task> {
+        const MOVE_OWNERSHIP: u32 = 1;
+        let details = parameters.at(2);
+        match parameters.cast::<u32>().get()? {
+            0 => self.kernel_task(&details.cast().get()?, self.current()?),
+            EMPTY_NODE => Ok(Task::Run(Work::Nothing)),
+            ALLOCATION_NODE => self.requested_allocation(details.cast()),
+            FREE_NODE => self.free_task(details.get()?),
+            CHILD_NODE if details.at(1).cast::<u32>().get()? == MOVE_OWNERSHIP => {
+                let nodes = self.graphs.graph(details.get()?)?.clone();
+                self.graphs.graphs.remove(&details.get()?);
+                Ok(Task::Child(register(&mut self.graphs.graphs, nodes)))
+            }
+            CHILD_NODE => self.graphs.clone_graph(details.get()?).map(Task::Child),
+            _ => Err(Error::NOT_SUPPORTED),
+        }
+    }
+
+    fn add_node(
+        &mut self,
+        out: Out<Handle>,
+        graph: Handle,
+        after: In<Handle>,
+        count: usize,
+        task: Task,
+    ) -> Result {
+        out.fill(|| self.graphs.add_node(graph, after.list(count)?, task))
+    }
+}
+
+/// With no array, reports the count. Otherwise fills the array, with nulls after the last node.
+fn set_nodes(nodes: &[Handle], out: Out<Handle>, count: Out<usize>) -> Result {
+    let room = if out.is_null() {
+        nodes.len()
+    } else {
+        count.get()?
+    };
+    (0..room).for_each(|index| out.at(index).offer(nodes.get(index).copied().unwrap_or(0)));
+    count.set(room.min(nodes.len()))
+}
+
+entries! { locked:
+    [cuGraphCreate 10000] fn(driver, out: Out<Handle>, flags: u32) {
+        ensure(flags == 0, Error::INVALID_VALUE)?;
+        out.fill(|| Ok(driver.graphs.create()))
+    }
+
+    [cuGraphDestroy 10000] fn(driver, graph: Handle) {
+        driver.graphs.destroy(graph)
+    }
+
+    [cuGraphClone 10000] fn(driver, out: Out<Handle>, original: Handle) {
+        out.fill(|| driver.graphs.clone_graph(original))
+    }
+
+    [cuGraphAddEmptyNode 10000] fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize) {
+        driver.add_node(out, graph, after, count, Task::Run(Work::Nothing))
+    }
+
+    [cuGraphAddKernelNode 10000, cuGraphAddKernelNode_v2 12000]
+    fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, call: In<Call>) {
+        let context = driver.current()?;
+        let task = driver.kernel_task(&call.get()?, context)?;
+        driver.add_node(out, graph, after, count, task)
+    }
+
+    [cuGraphAddMemcpyNode 10000]
+    fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, copy: In<Copy3d>) {
+        let work = driver.box_copy(copy.get()?)?;
+        driver.add_node(out, graph, after, count, Task::Run(work))
+    }
+
+    [cuGraphAddMemsetNode 10000]
+    fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, set: In<SetParameters>) {
+        let SetParameters { to, pitch, value, element, width, rows } = set.get()?;
+        driver.add_node(out, graph, after, count, Task::Run(set_rows(to, pitch, value, element.into(), width, rows)?))
+    }
+
+    [cuGraphAddChildGraphNode 10000]
+    fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, child: Handle) {
+        let child = driver.graphs.clone_graph(child)?;
+        driver.add_node(out, graph, after, count, Task::Child(child))
+    }
+
+    [cuGraphAddMemAllocNode 11040]
+    fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, request: Out<AllocationParameters>) {
+        let task = driver.requested_allocation(request)?;
+        driver.add_node(out, graph, after, count, task)
+    }
+
+    [cuGraphAddMemFreeNode 11040]
+    fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, address: u64) {
+        let task = driver.free_task(address)?;
+        driver.add_node(out, graph, after, count, task)
+    }
+
+    [cuGraphAddNode 12020]
+    fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, request: Out<u64>) {
+        let task = driver.requested_task(request)?;
+        driver.add_node(out, graph, after, count, task)
+    }
+
+    [cuGraphAddNode_v2 12030, cuGraphAddNode_v3 13040]
+    fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, _: usize, count: usize, request: Out<u64>) {
+        let task = driver.requested_task(request)?;
+        driver.add_node(out, graph, after, count, task)
+    }
+
+    [cuGraphGetNodes 10000] fn(driver, graph: Handle, out: Out<Handle>, count: Out<usize>) {
+        set_nodes(driver.graphs.graph(graph)?, out, count)
+    }
+
+    [cuGraphGetRootNodes 10000] fn(driver, graph: Handle, out: Out<Handle>, count: Out<usize>) {
+        let roots = driver.graphs.graph(graph)?.iter().filter(|node| driver.graphs.nodes[node].after.is_empty());
+        set_nodes(&roots.copied().collect::<Vec<_>>(), out, count)
+    }
+
+    [cuGraphNodeGetDependencies 10000] fn(driver, node: Handle, out: Out<Handle>, count: Out<usize>) {
+        set_nodes(&driver.graphs.node(node)?.after, out, count)
+    }
+
+    [cuGraphNodeGetDependencies_v2 12030]
+    fn(driver, node: Handle, out: Out<Handle>, edges: Out<u64>, count: Out<usize>) {
+        set_nodes(&driver.graphs.node(node)?.after, out, count.at(0))?;
+        (0..count.get()?).for_each(|index| edges.at(index).offer(0));
+        Ok(())
+    }
+
+    [cuGraphNodeGetType 10000] fn(driver, node: Handle, out: Out<u32>) {
+        out.set(driver.graphs.node(node)?.task.kind())
+    }
+
+    [cuGraphChildGraphNodeGetGraph 10000] fn(driver, node: Handle, out: Out<Handle>) {
+        let Task::Child(child) = driver.graphs.node(node)?.task else { return Err(Error::INVALID_VALUE) };
+        out.set(child)
+    }
+
+    [cuGraphMemAllocNodeGetParams 11040] fn(driver, node: Handle, out: Out<AllocationParameters>) {
+        let Task::Allocate(allocation) = &driver.graphs.node(node)?.task else { return Err(Error::INVALID_VALUE) };
+        let GraphAllocation { location, size, ref block, .. } = **allocation;
+        out.set(AllocationParameters { kind: 1, location, size, address: block.base, ..Default::default() })
+    }
+
+    [cuGraphMemFreeNodeGetParams 11040] fn(driver, node: Handle, out: Out<u64>) {
+        let Task::Free(address) = driver.graphs.node(node)?.task else { return Err(Error::INVALID_VALUE) };
+        out.set(address)
+    }
+}

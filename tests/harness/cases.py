@@ -16,7 +16,7 @@ from harness.machine import C_BUILD, MODES, ROOT, SHIM, Machine, Outcome
 SKIPPED = 77
 BARE = "bare"
 OLD_DRIVERS = ("11080", "12040")
-_FLAGS = {"shim", "pooled", "sim", "drivers", "loud", "alone"}
+_FLAGS = {"shim", "pooled", "movable", "sim", "drivers", "loud", "alone"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ def _runs_of(line: str) -> Iterator[Run]:
     if flags - _FLAGS:
         raise ValueError(f"cases.txt: unknown flag in: {line}")
     variables = dict(word.split("=", 1) for word in words if "=" in word)
-    if "pooled" in flags:
+    if "movable" in flags:
+        modes = ["movable"]
+    elif "pooled" in flags:
         modes = [mode for mode in MODES if mode != "off"]
     else:
         modes = list(MODES) if "shim" in flags else [BARE, *MODES]

@@ -26,6 +26,8 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 # Every way in which the shim can serve allocations. Tests run under each of them.
 MODES: dict[str, dict[str, str]] = {
     "native": {"CUOTA_POOL": "native"},
+    "deferred": {"CUOTA_POOL": "native", "CUOTA_FREE": "deferred"},
+    "movable": {"CUOTA_POOL": "movable"},
     "off": {"CUOTA_POOL": "off"},
 }
 

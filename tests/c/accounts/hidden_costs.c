@@ -30,7 +30,8 @@ static void modules(void) {
     while ((result = load_heavy_module(&loaded[count], 128 * MIB)) == CUDA_SUCCESS) {
         CHECK(++count < COUNT(loaded));
         COMPARE(charged(), >=, before + count * 128 * MIB - BOUND);
-        COMPARE(charged(), <=, 2 * GIB);
+        /* Memory that is taken after the load cannot be refused; the next load is. */
+        COMPARE(charged(), <=, 2 * GIB + (setting("CUSIM_LAZY_LOADING", 0) ? 130 * MIB : 0));
     }
     REFUSED(result);
     check_limit_held(0, 128 * MIB + BOUND);

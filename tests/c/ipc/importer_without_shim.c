@@ -1,4 +1,5 @@
-/* In a process without the shim a large block opens. A slot gives an error, never other bytes. */
+/* In a process without the shim a block of the driver's own opens. Any other gives an error, never
+ * other bytes. */
 #include "test.h"
 
 static int importer(void) {
@@ -32,7 +33,8 @@ int main(void) {
         OK(cuIpcGetMemHandle(&handle, block));
         SEND(peer, handle);
         RECEIVE(peer, opened);
-        COMPARE(opened == CUDA_SUCCESS, ==, *size == LARGE || !pooled());
+        bool drivers_own = !pooled() || (*size == LARGE && !movable());
+        COMPARE(opened == CUDA_SUCCESS, ==, drivers_own);
     }
     join_process(peer.pid);
 }

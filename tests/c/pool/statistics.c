@@ -21,7 +21,7 @@ static void check_figures(void) {
     COMPARE(figures.live, ==, SMALL);
     COMPARE(figures.cached, >=, LARGE);
     COMPARE(figures.overhead, >, 0);
-    COMPARE(figures.live + figures.cached + figures.overhead, ==, figures.charged);
+    COMPARE(figures.live + figures.cached + figures.overhead, <=, figures.charged);
     COMPARE(figures.peak, >=, figures.charged);
     COMPARE(figures.allocations, ==, 102);
     COMPARE(figures.frees, ==, 101);

@@ -10,9 +10,17 @@ bool shimmed(void) {
     return OPTIONAL(cuota_version);
 }
 
-bool pooled(void) {
+static bool pool_is(const char *mode) {
     const char *pool = getenv("CUOTA_POOL");
-    return shimmed() && !(pool && strcmp(pool, "off") == 0);
+    return pool && strcmp(pool, mode) == 0;
+}
+
+bool pooled(void) {
+    return shimmed() && !pool_is("off");
+}
+
+bool movable(void) {
+    return pool_is("movable");
 }
 
 cuota_stats_t stats(int ordinal) {

@@ -120,6 +120,7 @@ void end_spin(volatile uint32_t *flag);
 bool simulated(void);
 bool shimmed(void);
 bool pooled(void);
+bool movable(void);
 cuota_stats_t stats(int ordinal);
 /* Gives back the shim's cache, if there is a shim, and returns its size. */
 uint64_t trim(void);

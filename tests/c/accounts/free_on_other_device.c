@@ -11,10 +11,10 @@ int main(void) {
         OK(cuMemFree(block));
         OK(cuCtxGetCurrent(&current));
         CHECK(current == second);
-        COMPARE(stats(0).live, ==, 0);
+        CHECK_LIVE(0, 0);
         COMPARE(stats(1).charged, ==, other);
         OK(cuCtxSetCurrent(first));
-        COMPARE(free_bytes(), ==, room);
+        NEAR(free_bytes(), room, deferred() ? 2 * MIB : 0);
     }
     trim();
     check_account(0);

@@ -38,6 +38,5 @@ int main(void) {
         CHECK(holds_words(block, *size, 2));
         OK(cuMemFree(block));
     }
-    if (shimmed())
-        COMPARE(stats(0).live, ==, 0);
+    CHECK_LIVE(0, 0);
 }

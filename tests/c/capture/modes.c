@@ -64,8 +64,7 @@ static void observe(void) {
                     run_trial(*capture_mode, true);
                 }
     trim();
-    if (shimmed())
-        COMPARE(stats(0).live, ==, 0);
+    CHECK_LIVE(0, 0);
     check_account(0);
 }
 

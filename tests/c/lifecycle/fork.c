@@ -37,7 +37,6 @@ int main(void) {
     write_words(kept, SMALL, 1);
     run_threads(1 + COUNT(every_size), work);
     CHECK(holds_words(kept, SMALL, 1));
-    if (shimmed())
-        COMPARE(stats(0).live, ==, SMALL);
+    CHECK_LIVE(0, SMALL);
     check_account(0);
 }

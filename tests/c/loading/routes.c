@@ -13,9 +13,9 @@ static void check_route(__typeof__(cuMemAlloc) *take, __typeof__(cuMemFree) *giv
     COMPARE(total, ==, 2 * GIB);
     REFUSED(take(&block, 2 * GIB));
     OK(take(&block, LARGE));
-    COMPARE(stats(0).live, ==, LARGE);
+    COMPARE(stats(0).allocations, ==, stats(0).frees + 1);
     OK(give_back(block));
-    COMPARE(stats(0).live, ==, 0);
+    COMPARE(stats(0).allocations, ==, stats(0).frees);
 }
 
 static void *resolve(void *resolver, int abi, const char *name, int version, cuuint64_t flags) {

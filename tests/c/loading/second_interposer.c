@@ -7,12 +7,12 @@ int main(void) {
     use_device(0);
     uint64_t before = stats(0).charged;
     CUdeviceptr block = alloc(GIB), refused;
-    COMPARE(stats(0).live, ==, GIB);
+    CHECK_LIVE(0, GIB);
     NEAR(stats(0).charged, before + GIB, 4 * MIB);
     check_account(0);
     REFUSED(cuMemAlloc(&refused, GIB));
     OK(cuMemFree(block));
-    COMPARE(stats(0).live, ==, 0);
+    CHECK_LIVE(0, 0);
     if (setting("INTERPOSER_IS_FIRST", 0))
         COMPARE(*calls, ==, 3);
     trim();

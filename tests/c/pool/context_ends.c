@@ -48,7 +48,7 @@ int main(void) {
         EXPECT(CUDA_ERROR_INVALID_VALUE, cuMemFree(stale));
         CHECK(holds_words(kept, SMALL, 9));
         if (shimmed()) {
-            COMPARE(stats(0).live, ==, SMALL);
+            CHECK_LIVE(0, SMALL);
             NEAR(stats(0).charged, before, simulated() ? 0 : 32 * MIB);
         }
         check_account(0);

@@ -13,7 +13,7 @@ int main(void) {
         launch_spin_ms(100, stream);
         launch_fill(block, *size, 1, stream);
         OK(cuMemFree(block));
-        if (!getenv("CUOTA_FREE"))
+        if (!deferred())
             OK(cuStreamQuery(stream));
         CUdeviceptr next = alloc(*size);
         write_words(next, *size, 2);

@@ -30,8 +30,7 @@ static void churn(unsigned thread) {
 int main(void) {
     use_device(0);
     run_threads(4, churn);
-    if (shimmed())
-        COMPARE(stats(0).live, ==, 0);
+    CHECK_LIVE(0, 0);
     trim();
     check_account(0);
 }

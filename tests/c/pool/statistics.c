@@ -36,7 +36,8 @@ static void check_figures(void) {
 
     OK(cuMemFree(kept));
     uint64_t cached = stats(0).cached;
-    COMPARE(trim(), ==, cached);
+    /* A block that awaits its fence counts by its own size, not by the page that it will free. */
+    NEAR(trim(), cached, deferred() ? 2 * MIB : 0);
     COMPARE(stats(0).cached, ==, 0);
     COMPARE(trim(), ==, 0);
 }

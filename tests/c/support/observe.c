@@ -23,6 +23,11 @@ bool movable(void) {
     return pool_is("movable");
 }
 
+bool deferred(void) {
+    const char *frees = getenv("CUOTA_FREE");
+    return frees && strcmp(frees, "deferred") == 0;
+}
+
 cuota_stats_t stats(int ordinal) {
     cuota_stats_t figures;
     CHECK(shimmed());

@@ -32,6 +32,9 @@ void note_pointer(CUdeviceptr block, size_t offset) {
          base ? (long long)(base - block) : -1, size);
     for (int number = 1; number <= CU_POINTER_ATTRIBUTE_LOCALITY_DOMAIN_ORDINAL; number++) {
         CUpointer_attribute which = number;
+        /* A listed difference: the driver has no such tokens for mapped memory. */
+        if (which == CU_POINTER_ATTRIBUTE_P2P_TOKENS && compares_movable())
+            continue;
         uint64_t one[2] = {0}, listed[2] = {0};
         result = cuPointerGetAttribute(one, which, block + offset);
         CUresult plural = cuPointerGetAttributes(1, &which, (void *[]){listed}, block + offset);

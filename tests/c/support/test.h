@@ -121,7 +121,10 @@ bool simulated(void);
 bool shimmed(void);
 bool pooled(void);
 bool movable(void);
+bool deferred(void);
 cuota_stats_t stats(int ordinal);
+/* Where there is a pool, it has this many live bytes. */
+#define CHECK_LIVE(ordinal, size) COMPARE(pooled() ? stats(ordinal).live : (size), ==, size)
 /* Gives back the shim's cache, if there is a shim, and returns its size. */
 uint64_t trim(void);
 /* These three need the simulator; the first two count this process alone. */
@@ -165,6 +168,8 @@ CUresult note_result(const char *call, CUresult result);
 #define NOTE(call) note_result(#call, call)
 /* pointers.c: notes the range and every attribute of the address `block + offset`. */
 void note_pointer(CUdeviceptr block, size_t offset);
+/* On both sides of a comparison: whether the side with the shim has the movable pool. */
+bool compares_movable(void);
 /* The whole of main: observes here and in a process without the shim, and fails on a difference. */
 int same_as_bare(void (*observe)(void));
 

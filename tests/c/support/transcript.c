@@ -17,6 +17,10 @@ CUresult note_result(const char *call, CUresult result) {
     return result;
 }
 
+bool compares_movable(void) {
+    return movable() || getenv("COMPARED_WITH_MOVABLE");
+}
+
 static char *observed(void (*observe)(void)) {
     static char *text;
     static size_t size;
@@ -53,6 +57,8 @@ int same_as_bare(void (*observe)(void)) {
         return 0;
     }
     CHECK(shimmed());
+    if (movable())
+        setenv("COMPARED_WITH_MOVABLE", "1", 1);
     peer_t peer = start_peer(WITHOUT_SHIM);
     RECEIVE(peer, size);
     char *bare = malloc(size);

@@ -1,0 +1,10 @@
+//! The simulator's own tests. They load the built libraries, each scenario in a process and a machine of its own.
+
+#[macro_use]
+mod support;
+
+mod calls;
+mod faults;
+mod memory;
+mod processes;
+mod work;

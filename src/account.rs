@@ -173,7 +173,7 @@ impl Device {
             self.rebook(bytes, Bytes::ZERO);
             return Ok(());
         }
-        if self.limit.is_some() || settings.needs_ledger() {
+        if self.limit.is_some() || self.seat.is_some_and(|(member, _)| member.is_limited()) {
             self.refresh(Look::Cheap);
         }
         let under_way = {

@@ -59,13 +59,14 @@ pub struct Answer {
 
 impl Settings {
     /// Whether a group limit applies, or may, so that the process must not run without the ledger.
+    /// It reads the whole state: after joining, ask [`crate::Member::is_limited`] instead.
     pub fn needs_ledger(&self) -> bool {
         let mut files = [&self.machine, &self.user]
             .into_iter()
             .flat_map(|file| &file.groups);
         self.group_max.is_set()
             || self.imposed_limits().iter().any(|(_, limit)| limit.is_set())
-            || self.machine.limits_of_user(crate::current_user()).has_ceiling()
+            || self.machine.limits_of_user(self.uid()).has_ceiling()
             || files.any(|(path, limits)| path.contains(&self.group) && limits.has_ceiling())
             // Whoever names a group expects its limit, and a state that cannot be read may hide one.
             || Observer::open(self).map_or(!self.group.is_root(), |observer| observer.fresh().has_ceiling())

@@ -4,7 +4,7 @@ use super::{Core, Member, locked};
 use crate::call::Request;
 use crate::roster::Sweep;
 use crate::state::folder::Desk;
-use crate::state::records::{Answers, Ask};
+use crate::state::records::{Answers, Ask, Audience};
 use crate::state::table::{self, Record};
 use crate::sys::lock;
 use crate::users::{ROOT, Uid};
@@ -107,7 +107,12 @@ impl Core {
             return Requests::default();
         }
         let mut standing = Vec::new();
-        for desk in state.desks().unwrap_or_default() {
+        let desks = if state.is_shared {
+            state.desks().unwrap_or_default()
+        } else {
+            vec![self.presence.desk.clone()]
+        };
+        for desk in desks {
             standing.extend(
                 self.asks_in(&desk)
                     .into_iter()
@@ -168,7 +173,14 @@ impl Core {
             .filter(lock::any_held)?;
         let (uid, card) = (self.roster.rules.uid, &self.roster.own.card);
         let is_for_us = |(slot, ask): &(u32, Ask)| {
-            ask.audience.includes(uid, card)
+            // In a private state there is one user, whatever number a container knows them by.
+            let user = match &ask.audience {
+                Audience::Group(group) if !self.presence.state.is_shared => {
+                    group.owner.unwrap_or(uid)
+                }
+                _ => uid,
+            };
+            ask.audience.includes(user, card)
                 && ask.asker != card.token
                 && lock::is_held_by(&file, *slot, ask.id)
         };

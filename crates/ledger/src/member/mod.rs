@@ -85,7 +85,7 @@ impl Member {
         let path = folder::locate(settings);
         let mut roster = Roster::open(settings, path, own)?;
         roster.adopt();
-        let presence = Presence::establish(path, &mut roster.own)?;
+        let presence = Presence::establish(path, roster.rules.uid, &mut roster.own)?;
         roster.is_member = true;
         roster.reshape();
         let token = roster.own.card.token;
@@ -146,6 +146,11 @@ impl Member {
             outside: Bytes::ZERO,
         });
         Ok(Seat(seat))
+    }
+
+    /// Whether a group's limit covered this process at the last look. It makes no system call.
+    pub fn is_limited(&self) -> bool {
+        self.core().is_some_and(|core| core.roster.has_ceiling())
     }
 
     /// Whether there is any reservation, without which `charge` has no use for the device's free memory.

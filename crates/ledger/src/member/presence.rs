@@ -1,8 +1,10 @@
 //! A member's slots in the files.
 
+use crate::Uid;
 use crate::error::{LedgerError, Result};
 use crate::roster::Own;
-use crate::state::folder::{Desk, Folder, State};
+use crate::state::folder::{Desk, State};
+use crate::state::open_folder::Folder;
 use crate::state::records::{Account, Card, HEADER, Header};
 use crate::state::table::{self, Hold, MAX_SLOT, Record};
 use crate::sys::{self, Kept};
@@ -35,8 +37,8 @@ fn ensure_header(file: &File, desk: &Desk, mends_damage: bool) -> Result<()> {
 
 impl Presence {
     /// Writes `own` down in the state folder at `path`.
-    pub fn establish(path: &Path, own: &mut Own) -> Result<Self> {
-        let state = State::find_or_make(path)?;
+    pub fn establish(path: &Path, user: Uid, own: &mut Own) -> Result<Self> {
+        let state = State::find_or_make(path, user)?;
         let desk = state.own_desk()?;
         let folder = desk.open()?;
         let file = folder.write(Account::FILE)?;

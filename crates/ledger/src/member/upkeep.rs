@@ -125,7 +125,7 @@ impl Core {
     fn rejoin(&mut self) {
         let path = folder::locate(&self.settings).to_owned();
         let mut own = self.roster.own.clone();
-        let Ok(presence) = Presence::establish(&path, &mut own) else {
+        let Ok(presence) = Presence::establish(&path, self.roster.rules.uid, &mut own) else {
             self.next_rejoin = Instant::now() + REJOIN_RETRY;
             return;
         };

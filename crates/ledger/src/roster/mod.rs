@@ -20,7 +20,7 @@ use crate::state::records::Account;
 use crate::state::store;
 use crate::state::table::Record;
 use crate::sys::Stamp;
-use crate::{DeviceInfo, Settings, users};
+use crate::{DeviceInfo, Settings};
 use book::Book;
 use cuota_policy::groups::Group;
 use rules::Rules;
@@ -57,7 +57,7 @@ impl Roster {
             desks: Vec::new(),
             books: Vec::new(),
             problems: Vec::new(),
-            rules: Rules::new(settings, users::current_user()),
+            rules: Rules::new(settings, settings.uid()),
             own,
             layout: Layout::default(),
             resolved: Vec::new(),
@@ -128,8 +128,8 @@ impl Roster {
         self.is_reshaped |= self.books.len() != before;
         self.scanned = None;
         self.problems.clear();
-        self.state =
-            State::find(&self.path).inspect_err(|error| self.problems.push(error.clone()))?;
+        self.state = State::find(&self.path, self.rules.uid)
+            .inspect_err(|error| self.problems.push(error.clone()))?;
         let Some(state) = &self.state else {
             return Ok(());
         };

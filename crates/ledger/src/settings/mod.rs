@@ -16,6 +16,7 @@ pub use places::Places;
 
 use crate::GroupPath;
 use crate::text::{printable, quoted, suggestion};
+use crate::users::{self, ROOT, Uid};
 use config::{Config, Scope};
 use cuota_policy::{Bytes, floor::Floor};
 use parse::BadValue;
@@ -100,6 +101,8 @@ pub struct Settings {
     pub unused_libraries: Vec<String>,
     /// Count, and refuse nothing.
     pub observe_only: bool,
+    /// The user that root keeps this process's account for, as in a container.
+    pub acts_for: Option<Uid>,
     /// Printable lines, without a prefix.
     pub warnings: Vec<String>,
     pub places: Places,
@@ -172,6 +175,12 @@ impl Settings {
             .map_or(Ok(settings), |line| Err(SettingsError(line)))
     }
 
+    /// Whose account this process has.
+    pub fn uid(&self) -> Uid {
+        let real = users::current_user();
+        self.acts_for.filter(|_| real == ROOT).unwrap_or(real)
+    }
+
     fn defaults(places: Places) -> Self {
         Self {
             max: Limit::default(),
@@ -194,6 +203,7 @@ impl Settings {
             wake_timeout: Duration::from_secs(10),
             unused_libraries: Vec::new(),
             observe_only: false,
+            acts_for: None,
             warnings: Vec::new(),
             places,
             machine_group_max: Default::default(),

@@ -55,6 +55,7 @@ settings! {
     "CUOTA_UNUSED_LIBRARIES" => unused_libraries = |typed| Ok(parse::names(typed));
     "CUOTA_OBSERVE_ONLY" => observe_only = parse::switch;
     "CUOTA_STATE_DIR" => state_dir = path;
+    "CUOTA_USER" => acts_for = |typed| crate::users::find(typed).ok_or_else(|| BadValue::new("not a user's name or number", "1000"));
     "CUOTA_QUIET" => quiet = parse::switch;
     "CUOTA_LOG" => log = parse::switch;
     "CUOTA_TRACE" => trace = path;

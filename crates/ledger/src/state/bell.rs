@@ -4,7 +4,7 @@ use super::folder::State;
 use super::records::Token;
 use crate::error::Result;
 use crate::sys::{self, Identity, Mapping, fork, futex};
-use crate::users;
+
 use std::time::Duration;
 
 const FILE: &str = "bell";
@@ -30,7 +30,7 @@ impl Bell {
             .join(FILE)
             .symlink_metadata()
             .is_ok_and(|file| file.len() >= Mapping::LEN as u64);
-        if !is_whole && state.owner == users::current_user() {
+        if !is_whole && state.owner == state.user {
             Self::make(state).ok()?;
         }
         let file = state.open().ok()?.read(FILE).ok()??;

@@ -48,7 +48,7 @@ pub fn record_startup_failure(message: &str) {
 
 /// As [`record_startup_failure`], in the state folder of these settings.
 pub fn record_failure_for(settings: &Settings, message: &str) -> Result<()> {
-    let desk = State::find_or_make(folder::locate(settings))?.own_desk()?;
+    let desk = State::find_or_make(folder::locate(settings), settings.uid())?.own_desk()?;
     record(
         &desk,
         EventKind::StartupFailure,

@@ -18,6 +18,7 @@ pub mod bell;
 pub mod device_ids;
 pub mod events;
 pub mod folder;
+pub mod open_folder;
 pub mod records;
 pub mod setup;
 pub mod store;

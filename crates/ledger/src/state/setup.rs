@@ -40,7 +40,7 @@ pub fn set_up_machine(root: &Path) -> Result<Places> {
             .and_then(|()| fs::set_permissions(file, Permissions::from_mode(0o644)))
             .map_err(at(file))?;
     }
-    if State::find(state)?.is_none() {
+    if State::find(state, ROOT)?.is_none() {
         // Prepared under another name, so that no user can get in before root's own files.
         let draft = state.with_extension("new");
         make_folder(&draft, 0o700).map_err(at(state))?;
@@ -57,7 +57,7 @@ pub fn set_up_machine(root: &Path) -> Result<Places> {
 fn furnish(path: &Path) -> Result<()> {
     let state = State {
         is_shared: true,
-        ..State::find_or_make(path)?
+        ..State::find_or_make(path, ROOT)?
     };
     state.own_desk()?;
     Bell::make(&state)

@@ -1,6 +1,7 @@
 //! Standing groups: what `cuota group set` stores.
 
-use super::folder::{self, Desk, Folder, State};
+use super::folder::{self, Desk, State};
+use super::open_folder::Folder;
 use crate::error::{LedgerError, Result};
 use crate::settings::config::{Config, GroupLimits, Scope, Severity};
 use crate::sys::{self, Backoff, lock, process};
@@ -43,7 +44,7 @@ pub fn remove_group(settings: &Settings, path: &GroupPath) -> Result<bool> {
 }
 
 fn change<T>(settings: &Settings, edit: impl FnOnce(&mut Groups) -> Result<T>) -> Result<T> {
-    let state = State::find_or_make(folder::locate(settings))?;
+    let state = State::find_or_make(folder::locate(settings), settings.uid())?;
     let folder = state.own_desk()?.open()?;
     let _turn = Turn::take(&folder, Duration::from_secs(2))?;
     let mut groups = match read(&folder, STORED)? {

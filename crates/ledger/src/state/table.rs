@@ -4,7 +4,7 @@
 //! 0, `None` or empty, so a later version can add fields at the end without a new format. The
 //! checksum shows damage, and a read that overlapped a write.
 
-use super::folder::Folder;
+use super::open_folder::Folder;
 use crate::error::{LedgerError, Result};
 use crate::sys::{self, Backoff, Identity, Mapping, fork, lock};
 use serde::{Serialize, de::DeserializeOwned};

@@ -10,7 +10,7 @@ pub mod process;
 pub use kept::Kept;
 pub use mapping::Mapping;
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CString, c_int, c_uint};
 use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -84,10 +84,17 @@ pub fn open_in(folder: &File, name: &str, flags: c_int) -> io::Result<File> {
     }
 }
 
-pub fn rename_in(folder: &File, from: &str, to: &str) -> io::Result<()> {
+pub fn rename_in(folder: &File, from: &str, to: &str, flags: c_uint) -> io::Result<()> {
     let (from, to, folder) = (CString::new(from)?, CString::new(to)?, folder.as_raw_fd());
     // SAFETY: both names are C strings.
-    checked(unsafe { libc::renameat(folder, from.as_ptr(), folder, to.as_ptr()) }).map(drop)
+    checked(unsafe { libc::renameat2(folder, from.as_ptr(), folder, to.as_ptr(), flags) }).map(drop)
+}
+
+pub fn remove_in(folder: &File, name: &str) {
+    if let Ok(name) = CString::new(name) {
+        // SAFETY: the name is a C string.
+        unsafe { libc::unlinkat(folder.as_raw_fd(), name.as_ptr(), 0) };
+    }
 }
 
 /// Sets the times to now, which anyone who may write to it can do.

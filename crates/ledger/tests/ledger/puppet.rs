@@ -113,6 +113,18 @@ impl Puppet {
                     member.charge(member.seat(device(0))?, mib(1), None)?;
                 }
             }
+            ["become-root-in-a-namespace"] => {
+                let uid = cuota_ledger::current_user();
+                // SAFETY: these take plain numbers. A failure shows in the writes below.
+                unsafe {
+                    libc::prctl(libc::PR_SET_DUMPABLE, 1);
+                    libc::unshare(libc::CLONE_NEWUSER);
+                }
+                std::fs::write("/proc/self/setgroups", "deny")?;
+                for map in ["/proc/self/uid_map", "/proc/self/gid_map"] {
+                    std::fs::write(map, format!("0 {uid} 1"))?;
+                }
+            }
             ["fork"] => fork_sleeper(),
             ["join-while-forking"] => {
                 let forker = std::thread::spawn(|| (0..200).for_each(|_| fork_sleeper()));

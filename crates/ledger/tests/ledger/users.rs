@@ -167,6 +167,51 @@ fn a_state_folder_that_someone_else_planted_is_refused() {
 }
 
 #[test]
+fn a_containers_root_keeps_its_account_in_the_state_of_the_user_it_acts_for() {
+    let Some(machine) = machine_as_root() else {
+        return;
+    };
+    let variables = format!(
+        "CUOTA_GROUP=g CUOTA_STATE_DIR={}",
+        machine.root().join("var/tmp/anas").display()
+    );
+    shell(&machine, ANA, &variables).run("set g max=100M");
+    assert!(machine.join_error(&variables).contains("another user"));
+    let acting = format!("{variables} CUOTA_USER={ANA}");
+    assert!(
+        shell(&machine, BO, &acting)
+            .ask("join")
+            .contains("another user")
+    );
+    let mut container = machine.process(&acting).holding(80);
+    container.run("cache 30");
+    let mut host = shell(&machine, ANA, &variables).joined();
+    assert_eq!(host.ask("room"), "20 MiB");
+    host.run("insist 50");
+    assert_eq!(container.ask("room"), "0 B");
+}
+
+#[test]
+fn a_user_who_is_root_in_a_container_shares_their_own_state() {
+    let Some(machine) = machine_as_root() else {
+        return;
+    };
+    let variables = format!(
+        "CUOTA_GROUP=g CUOTA_GROUP_MAX=100M CUOTA_STATE_DIR={}",
+        machine.root().join("var/tmp/anas").display()
+    );
+    let mut host = shell(&machine, ANA, &variables).joined();
+    let mut container = shell(&machine, ANA, &variables);
+    if container.ask("become-root-in-a-namespace") != "ok" {
+        return eprintln!("skipped: cannot make a user namespace");
+    }
+    let mut container = container.joined().holding(80);
+    container.run("cache 30");
+    assert_eq!(host.ask("room"), "20 MiB");
+    host.run("insist 50");
+}
+
+#[test]
 fn running_members_move_over_when_the_machine_is_set_up() {
     let Some(machine) = machine_as_root() else {
         return;

@@ -58,23 +58,44 @@ macro_rules! entries {
             $(entries!(@one $gate concat!(stringify!($name), "_", stringify!($suffix)), $since true $arguments $body);)?
         )+)*
     };
+    // As `locked`, but while launches are empty it returns before it has so much as read its arguments.
+    (@one unless_empty $symbol:expr, $version:literal $per_thread:literal
+        ($first:tt $(, $argument:tt: $type:ty)* $(,)?) $body:block
+    ) => {
+        const _: () = {
+            entries!(@row ENTRY function $symbol, $version $per_thread);
+
+            #[inline(never)]
+            extern "C" fn in_full($($argument: $type),*) -> i32 {
+                $crate::error::status($crate::gate::locked(&ENTRY, move |$first| $body))
+            }
+
+            #[unsafe(export_name = $symbol)]
+            extern "C" fn function($($argument: $type),*) -> i32 {
+                if $crate::gate::EMPTY_LAUNCH.load(Relaxed) { 0 } else { in_full($($argument),*) }
+            }
+        };
+    };
     (@one $gate:ident $symbol:expr, $version:literal $per_thread:literal
         ($first:tt $(, $argument:tt: $type:ty)* $(,)?) $body:block
     ) => {
         const _: () = {
-            #[used]
-            #[unsafe(link_section = "cusim_entries")]
-            static ENTRY: $crate::entry::Entry = $crate::entry::Entry {
-                symbol: $symbol,
-                version: $version,
-                per_thread: $per_thread,
-                function: function as *const (),
-            };
+            entries!(@row ENTRY function $symbol, $version $per_thread);
 
             #[unsafe(export_name = $symbol)]
             extern "C" fn function($($argument: $type),*) -> i32 {
-                $crate::gate::$gate(&ENTRY, move |$first| $body).err().map_or(0, |error| error.0)
+                $crate::error::status($crate::gate::$gate(&ENTRY, move |$first| $body))
             }
+        };
+    };
+    (@row $entry:ident $function:ident $symbol:expr, $version:literal $per_thread:literal) => {
+        #[used]
+        #[unsafe(link_section = "cusim_entries")]
+        static $entry: $crate::entry::Entry = $crate::entry::Entry {
+            symbol: $symbol,
+            version: $version,
+            per_thread: $per_thread,
+            function: $function as *const (),
         };
     };
 }

@@ -74,6 +74,11 @@ impl From<Null> for Error {
     }
 }
 
+#[inline(always)]
+pub fn status(result: Result) -> i32 {
+    result.err().map_or(0, |error| error.0)
+}
+
 pub fn ensure(condition: bool, otherwise: Error) -> Result {
     if condition { Ok(()) } else { Err(otherwise) }
 }

@@ -148,16 +148,6 @@ pub fn unsupported(entry: &Entry, body: fn(()) -> Result) -> Result {
     body(())
 }
 
-/// For `cuLaunchKernel`.
-#[inline(always)]
-pub fn unless_empty(entry: &Entry, body: impl FnOnce(&mut Driver) -> Result) -> Result {
-    if EMPTY_LAUNCH.load(Relaxed) {
-        Ok(())
-    } else {
-        locked(entry, body)
-    }
-}
-
 extern "C" fn after_fork() {
     OBSTACLES.fetch_or(FORKED, Release);
 }

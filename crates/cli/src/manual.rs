@@ -2,9 +2,9 @@
 
 use crate::cli::Cli;
 use crate::error::{Error, Result};
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Print a shell's completion script
 #[derive(clap::Args)]
@@ -37,12 +37,29 @@ pub struct Man {
 
 impl Man {
     pub fn run(self) -> Result {
-        let command = Cli::command().disable_help_subcommand(true);
+        let mut command = Cli::command().disable_help_subcommand(true);
+        command.build();
         match self.dir {
             Some(dir) => std::fs::create_dir_all(&dir)
-                .and_then(|()| clap_mangen::generate_to(command, &dir))
+                .and_then(|()| write_pages(&command, &dir))
                 .map_err(Error::at(&dir)),
-            None => Ok(clap_mangen::Man::new(command).render(&mut io::stdout())?),
+            None => Ok(io::stdout().write_all(page(&command)?.1.as_bytes())?),
         }
     }
+}
+
+fn write_pages(command: &Command, dir: &Path) -> io::Result<()> {
+    let (name, text) = page(command)?;
+    std::fs::write(dir.join(name), text)?;
+    let mut shown = command.get_subcommands().filter(|sub| !sub.is_hide_set());
+    shown.try_for_each(|sub| write_pages(sub, dir))
+}
+
+/// Its file's name, and its text.
+fn page(command: &Command) -> io::Result<(String, String)> {
+    let (man, mut roff) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    man.render(&mut roff)?;
+    // Examples must not be filled and justified as prose is.
+    let text = String::from_utf8_lossy(&roff).replace(".SH EXTRA\n", ".SH NOTES\n.nf\n");
+    Ok((man.get_filename(), text))
 }

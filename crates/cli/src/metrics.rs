@@ -60,7 +60,7 @@ const GROUP_USE: &[Family<GroupUse>] = &[
 #[rustfmt::skip]
 const PROCESS: &[Family<Process>] = &[
     ("held_bytes", "What the process is charged, with its cache and contexts.", |it| bytes(it.held_bytes)),
-    ("live_bytes", "Memory allocated and not freed.", |it| bytes(it.live_bytes)),
+    ("live_bytes", "What the process holds, less its cache.", |it| bytes(it.live_bytes)),
     ("cached_bytes", "Memory kept for reuse.", |it| bytes(it.cached_bytes)),
     ("peak_bytes", "The most that the process has held.", |it| bytes(it.peak_bytes)),
     ("limit_bytes", "The process's own limit.", |it| bytes(it.limit_bytes)),

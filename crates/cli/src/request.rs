@@ -184,9 +184,10 @@ fn outcome(
     after: &Figures,
 ) -> std::result::Result<String, String> {
     let (held, freed) = (answer.held_after, answer.held_before - answer.held_after);
+    // A shortage is the one failure that a process does not publish as an obstacle.
     let reason = after
         .obstacle
-        .map_or("it is busy", |obstacle| obstacle.reason);
+        .map_or("there is no room for it", |obstacle| obstacle.reason);
     let is_done = answer.outcome == Outcome::Done;
     match (answer.outcome, request) {
         (Outcome::Gone, _) => Ok("it has ended".into()),

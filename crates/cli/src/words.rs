@@ -26,8 +26,16 @@ pub fn span(time: Duration) -> String {
     }
 }
 
-/// A command line without the folder of its program.
+/// A command line without the folder of its program. For a `cuota run`, that of its job.
 pub fn command(line: &str) -> &str {
+    let line = without_folder(line);
+    let wrapped = line
+        .split_once(" -- ")
+        .filter(|_| line.starts_with("cuota "));
+    wrapped.map_or(line, |(_, job)| without_folder(job))
+}
+
+fn without_folder(line: &str) -> &str {
     let program = line.split(' ').next().unwrap_or(line);
     &line[program.rfind('/').map_or(0, |slash| slash + 1)..]
 }
@@ -120,8 +128,9 @@ mod tests {
     }
 
     #[test]
-    fn only_the_programs_folder_is_left_out_of_a_command() {
+    fn a_command_is_shown_without_its_folder_and_wrapper() {
         assert_eq!(command("/usr/bin/python a/b.py"), "python a/b.py");
         assert_eq!(command("python a/b.py"), "python a/b.py");
+        assert_eq!(command("/bin/cuota run --max 1G -- ./a -- b"), "a -- b");
     }
 }

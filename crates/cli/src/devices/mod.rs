@@ -5,8 +5,8 @@ pub mod loader;
 mod nvml;
 
 use crate::error::{Error, Result};
-use cuota_ledger::{DeviceInfo, Limit, printable};
-use cuota_policy::{Bytes, DeviceId};
+use cuota_ledger::{DeviceInfo, Limit};
+use cuota_policy::{Bytes, DeviceId, visible};
 use nvml::Nvml;
 use std::fmt;
 use std::process::Command;
@@ -124,7 +124,21 @@ impl Devices {
 
     /// The device with this number or start of a UUID.
     pub fn named(&self, typed: &str) -> Option<&Device> {
-        named(&self.all, typed)
+        self.listed(Some(&typed.to_uppercase())).pop()
+    }
+
+    fn listed(&self, list: Option<&str>) -> Vec<&Device> {
+        let ids: Vec<_> = self.all.iter().map(|device| device.id).collect();
+        let mut found = Vec::new();
+        for device in visible::positions(&ids, list)
+            .into_iter()
+            .map(|at| &self.all[at])
+        {
+            if !found.contains(&device) {
+                found.push(device);
+            }
+        }
+        found
     }
 
     /// Those that a program started from here would see, in its order.
@@ -141,10 +155,7 @@ impl Devices {
                 .filter_map(|device| self.get(device.id))
                 .collect());
         }
-        Ok(match std::env::var_os(VISIBLE) {
-            Some(list) => listed(&self.all, &list.to_string_lossy()),
-            None => self.all.iter().collect(),
-        })
+        Ok(self.listed(std::env::var(VISIBLE).ok().as_deref()))
     }
 }
 
@@ -171,52 +182,4 @@ pub fn bind(limit: Limit, flag: &str, known: &[DeviceInfo]) -> Result<Limit> {
 /// An instance has no number of its own.
 fn names_mig_instances() -> bool {
     std::env::var(VISIBLE).is_ok_and(|list| list.contains("MIG-"))
-}
-
-fn named<'a>(all: &'a [Device], typed: &str) -> Option<&'a Device> {
-    let typed = printable(typed.trim())
-        .to_lowercase()
-        .replace("mig-", "gpu-");
-    let mut matching = all.iter().filter(|device| {
-        typed.parse() == Ok(device.index)
-            || typed.starts_with("gpu-") && device.id.to_string().to_lowercase().starts_with(&typed)
-    });
-    matching.next().filter(|_| matching.next().is_none())
-}
-
-/// As CUDA reads `CUDA_VISIBLE_DEVICES`: an entry that names no device ends the list.
-fn listed<'a>(all: &'a [Device], list: &str) -> Vec<&'a Device> {
-    let mut found = Vec::new();
-    for device in list.split(',').map_while(|entry| named(all, entry)) {
-        if !found.contains(&device) {
-            found.push(device);
-        }
-    }
-    found
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn visible_devices_go_by_number_or_uuid_and_end_at_the_first_bad_entry() {
-        let all = [0xa0, 0xa1, 0xb2].map(|byte| Device {
-            index: u32::from(byte & 0xf),
-            id: DeviceId([byte; 16]),
-            name: String::new(),
-            total: Bytes::gib(8),
-        });
-        let numbers = |list| {
-            listed(&all, list)
-                .iter()
-                .map(|device| device.index)
-                .collect::<Vec<_>>()
-        };
-        assert_eq!(numbers("2, 0"), [2, 0]);
-        assert_eq!(numbers("GPU-A1,GPU-b"), [1, 2]);
-        assert_eq!(numbers("1,-1,0"), [1]);
-        assert_eq!(numbers("GPU-a"), [0; 0]);
-        assert_eq!(numbers(""), [0; 0]);
-    }
 }

@@ -181,13 +181,18 @@ impl<'a> Ending<'a> {
         let mut own = events
             .into_iter()
             .filter(|event| self.launch.job.group().contains(&event.group));
-        Some(own.rfind(|event| event.kind == EventKind::Refusal)?.message)
+        let message = own.rfind(|event| event.kind == EventKind::Refusal)?.message;
+        // Its list of neighbours would repeat the one that follows it here.
+        Some(message.split("; also on the device").next()?.into())
     }
 }
 
 /// Everybody else on the device, members first, a line each.
 pub fn neighbours(job: &Job, devices: &Devices, device: DeviceInfo) -> Vec<String> {
-    let members = job.neighbours(device);
+    let mut members = job.neighbours(device);
+    for member in &mut members {
+        member.command = words::command(&member.command).into();
+    }
     let mut lines: Vec<_> = members.iter().map(ToString::to_string).collect();
     for other in report::outsiders(&job.snapshot(&[device]), devices, device.id) {
         let command = procfs::command_line(other.pid).unwrap_or_else(|| "a program".into());

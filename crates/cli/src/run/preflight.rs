@@ -50,7 +50,7 @@ fn hands_over(words: &[String]) -> Option<&'static str> {
             if has(&["run", "exec", "start", "up"]) =>
         {
             Some(
-                "a container does not inherit the preload, so the limit will not reach it; use cuota inside the container",
+                "a container does not inherit the preload, so the limit will not reach it; see `cuota docker-args`",
             )
         }
         "sudo" | "doas" | "su" | "pkexec" => Some(

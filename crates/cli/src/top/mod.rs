@@ -7,7 +7,7 @@ use crate::report::Source;
 use cuota_ledger::settings::parse;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM};
 use std::io::IsTerminal;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -41,9 +41,10 @@ impl Args {
             ));
         }
         let source = Source::open()?;
-        // Dying of a signal would leave the terminal raw.
+        // Dying of these would leave the terminal raw. `SIGHUP` must kill: there is no terminal
+        // left then, and reading keys from it never returns.
         let is_over = Arc::new(AtomicBool::new(false));
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
+        for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, Arc::clone(&is_over))?;
         }
         let mut terminal = ratatui::try_init()?;

@@ -1,0 +1,25 @@
+import contextlib
+import shutil
+
+import pytest
+
+from cli.support import Cuota
+from cli.terminal import Terminal
+
+
+@pytest.fixture
+def cuota(machine):
+    return Cuota(machine)
+
+
+@pytest.fixture
+def one_gpu(machine):
+    machine.env["CUSIM_DEVICES"] = "8GiB"
+
+
+@pytest.fixture
+def terminal(machine):
+    if not shutil.which("tmux"):
+        pytest.skip("needs tmux")
+    with contextlib.closing(Terminal(machine, 130, 40)) as opened:
+        yield opened

@@ -1,0 +1,48 @@
+"""A real terminal: a shell in a tmux server of the test's own."""
+
+from __future__ import annotations
+
+import shlex
+import subprocess
+
+from cli.support import eventually
+from harness.machine import RELEASE, Machine
+
+
+class Terminal:
+    def __init__(self, machine: Machine, width: int, height: int) -> None:
+        self._tmux = ["tmux", "-u", "-f", "/dev/null", "-S", str(machine.folder / "tmux")]
+        self._env = machine.environment(
+            shim=False, PATH=f"{RELEASE}:{machine.env['PATH']}", PS1="$ ", LANG="C.UTF-8"
+        )
+        for name in ("NO_COLOR", "CLICOLOR", "TMUX"):
+            self._env.pop(name, None)
+        shell = shlex.join(["env", "PS1=$ ", "HISTFILE=", "bash", "--norc", "--noprofile"])
+        self._run("new-session", "-d", "-x", width, "-y", height, shell)
+        self.wait_for("$")
+
+    def _run(self, *words: object) -> str:
+        command = [*self._tmux, *map(str, words)]
+        return subprocess.check_output(command, env=self._env, encoding="utf-8", timeout=60)
+
+    def type(self, line: str) -> None:
+        self._run("send-keys", "-l", line)
+        self.press("Enter")
+
+    def press(self, *keys: str) -> None:
+        self._run("send-keys", *keys)
+
+    def resize(self, width: int, height: int) -> None:
+        self._run("resize-window", "-x", width, "-y", height)
+
+    def screen(self, styled: bool = False) -> str:
+        return self._run("capture-pane", "-p", *(["-e"] if styled else []))
+
+    def wait_for(self, text: str) -> str:
+        try:
+            return eventually(lambda: shown if text in (shown := self.screen()) else "")
+        except AssertionError:
+            raise AssertionError(f"no {text!r} in\n{self.screen()}") from None
+
+    def close(self) -> None:
+        self._run("kill-server")

@@ -1,0 +1,99 @@
+import re
+import signal
+
+import pytest
+
+from cli.support import CONTEXT, eventually
+from harness.machine import MIB
+
+
+@pytest.fixture(autouse=True)
+def small_machine(machine):
+    machine.env.update(CUSIM_DEVICES="1GiB", CUOTA_IDLE_TRIM="1h")
+
+
+def used(cuota):
+    return cuota.status()["devices"][0]["used_bytes"] // MIB
+
+
+@pytest.mark.parametrize("target", ["process", "job", "group"])
+def test_trim_empties_the_caches_of_its_target_and_no_other(cuota, target):
+    job, other = cuota.start("--group lab/a"), cuota.tenant()
+    job.take(200).do("free")
+    other.take(100).do("free")
+    name = {"process": job.do("pid"), "job": job.pid, "group": "lab"}[target]
+    assert "gave back 200 MiB, holds 64 MiB" in cuota("trim", name).ok().stdout
+    assert used(cuota) == 100 + 2 * CONTEXT
+
+
+@pytest.mark.parametrize("target", ["1", "nowhere"])
+def test_an_unknown_target_is_an_error(cuota, target):
+    ended = cuota("trim", target)
+    assert ended.status == 1 and target in ended.stderr
+
+
+def test_a_stopped_process_is_reported_and_not_waited_for(cuota):
+    stopped = cuota.tenant().take(10)
+    stopped.process.send_signal(signal.SIGSTOP)
+    ended = cuota("trim --timeout 500ms", stopped.pid)
+    assert ended.status == 1 and "no answer" in ended.stderr
+
+
+def test_compact_returns_fragmented_memory_and_status_shows_it(cuota):
+    tenant = cuota.tenant(CUOTA_POOL="movable").take(2, 300)
+    tenant.do("free 8")
+    cuota("trim", tenant.pid).ok()
+    before = used(cuota)
+    assert re.search(r"moved \d+ MiB, gave back \d+ MiB", cuota("compact", tenant.pid).ok().stdout)
+    assert used(cuota) < before - 100
+    moves = cuota.status()["processes"][0]["relocation"]
+    assert moves["moved_bytes"] > 0 and moves["returned_bytes"] > 0 and moves["pauses"] > 0
+    assert tenant.do("check") == "ok"
+
+
+def test_suspend_frees_the_device_and_resume_needs_room(cuota):
+    tenant = cuota.tenant(CUOTA_POOL="movable").take(20, 20)
+    said = cuota("suspend", tenant.pid).ok().stdout
+    assert re.search(r"4\d\d MiB is on the host, and 64 MiB stays\n  64 MiB is contexts", said)
+    assert used(cuota) == CONTEXT
+    (process,) = cuota.status()["processes"]
+    assert process["suspended"] and process["evicted_bytes"] >= 400 * MIB
+    assert f"cuota_evicted_bytes {process['evicted_bytes']}\n" in cuota("metrics").stdout
+    assert "suspended" in cuota("status").stdout
+
+    neighbour = cuota.tenant().take(800)
+    ended = cuota("resume", tenant.pid)
+    assert ended.status == 1 and "no room" in ended.stderr
+    neighbour.finish()
+    assert "resumed" in cuota("resume", tenant.pid).ok().stdout
+    assert used(cuota) >= 400 + CONTEXT
+    assert tenant.do("check") == "ok"
+
+
+def test_suspend_reports_what_the_host_had_no_room_for(cuota):
+    tenant = cuota.tenant(CUOTA_POOL="movable", CUOTA_HOST_MAX="100M").take(20, 20)
+    ended = cuota("suspend", tenant.pid)
+    assert ended.status == 1
+    assert re.search(r"partly suspended(.|\n)*could not move: .*CUOTA_HOST_MAX", ended.stderr)
+    assert tenant.do("check") == "ok"
+
+
+def test_suspend_shows_progress_on_a_terminal(cuota, terminal):
+    slow = "cuMemUnmap=100000"
+    tenant = cuota.tenant(CUOTA_POOL="movable", CUSIM_LATENCY=slow).take(20, 20)
+    eventually(lambda: cuota.status()["processes"][0]["evictable_bytes"] >= 400 * MIB)
+    terminal.type(f"cuota suspend {tenant.pid}")
+    eventually(lambda: re.search(r"moving to the host .* [1-3]?\d\d\.\d+ MiB of 4", terminal.screen()))
+    terminal.wait_for("suspended;")
+
+
+@pytest.mark.parametrize("command", ["suspend", "compact"])
+def test_the_native_pool_cannot_move_and_the_command_says_what_can(cuota, command):
+    ended = cuota(command, cuota.tenant().take(10).pid)
+    assert ended.status == 1 and "CUOTA_POOL=movable" in ended.stderr
+
+
+def test_unified_memory_cannot_be_suspended(cuota):
+    tenant = cuota.tenant(CUOTA_POOL="movable", CUSIM_INTEGRATED=1).take(10)
+    ended = cuota("suspend", tenant.pid)
+    assert ended.status == 1 and "the host's own" in ended.stderr

@@ -19,6 +19,7 @@ class Terminal:
             self._env.pop(name, None)
         shell = shlex.join(["env", "PS1=$ ", "HISTFILE=", "bash", "--norc", "--noprofile"])
         self._run("new-session", "-d", "-x", width, "-y", height, shell)
+        self._is_open = True
         self.wait_for("$")
 
     def _run(self, *words: object) -> str:
@@ -45,4 +46,6 @@ class Terminal:
             raise AssertionError(f"no {text!r} in\n{self.screen()}") from None
 
     def close(self) -> None:
-        self._run("kill-server")
+        if self._is_open:
+            self._is_open = False
+            self._run("kill-server")

@@ -119,7 +119,8 @@ def test_the_manual_lists_the_exit_codes_that_the_help_does(cuota):
 
 
 @pytest.mark.parametrize(
-    "words", ["status", "status --json", "metrics", "group list", "completions zsh", "man", "--help"]
+    "words",
+    ["status", "status --json", "metrics", "group list", "completions zsh", "man", "--help"],
 )
 def test_a_closed_pipe_is_no_error(machine, words):
     reader, writer = os.pipe()

@@ -83,7 +83,9 @@ def test_suspend_shows_progress_on_a_terminal(cuota, terminal):
     tenant = cuota.tenant(CUOTA_POOL="movable", CUSIM_LATENCY=slow).take(20, 20)
     eventually(lambda: cuota.status()["processes"][0]["evictable_bytes"] >= 400 * MIB)
     terminal.type(f"cuota suspend {tenant.pid}")
-    eventually(lambda: re.search(r"moving to the host .* [1-3]?\d\d\.\d+ MiB of 4", terminal.screen()))
+    eventually(
+        lambda: re.search(r"moving to the host .* [1-3]?\d\d\.\d+ MiB of 4", terminal.screen())
+    )
     terminal.wait_for("suspended;")
 
 

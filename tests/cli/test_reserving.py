@@ -198,7 +198,9 @@ def test_three_reserved_jobs_see_only_their_own_allocations(cuota, one_gpu, mode
     neighbour = cuota.tenant()
     neighbour.stdin.write("alloc 1500\nsleep 0.01\nfree\nsleep 0.01\n" * 100)
     neighbour.stdin.flush()
-    jobs = [cuota.start(f"--reserve {size}M", *TENANT, *steps, CUSIM_CONTEXT_MS=200) for size in sizes]
+    jobs = [
+        cuota.start(f"--reserve {size}M", *TENANT, *steps, CUSIM_CONTEXT_MS=200) for size in sizes
+    ]
     for size, job in zip(sizes, jobs):
         rooms = [float(line) for line in job.finish().ok().stdout.split()[::3]]
         assert rooms == [size - CONTEXT - 100 * step for step in range(8)]

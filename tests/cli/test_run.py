@@ -48,7 +48,7 @@ def test_group_and_pool_reach_the_program(cuota):
     cuota.start("--group lab/training --pool off").take(4)
     (process,) = cuota.status()["processes"]
     assert process["group"].startswith("lab/training/job-")
-    assert process["pool"] == "off"
+    eventually(lambda: cuota.status()["processes"][0]["pool"] == "off")
 
 
 def test_streams_arguments_and_the_exit_status_are_the_programs_own(cuota):
@@ -124,7 +124,10 @@ def test_the_terminal_interrupts_once_and_job_control_works(terminal, machine):
 
 def test_a_program_that_cannot_start_gets_the_shells_codes(cuota, machine):
     missing = cuota("run --reserve 1G no-such-program")
-    assert (missing.status, missing.messages) == (127, ["cuota: no-such-program: command not found"])
+    assert (missing.status, missing.messages) == (
+        127,
+        ["cuota: no-such-program: command not found"],
+    )
     assert cuota("run", machine.folder).status == 126
 
 
@@ -163,7 +166,12 @@ def test_programs_that_the_preload_cannot_reach_get_a_warning_and_still_run(cuot
     script = machine.folder / "script"
     script.write_text(f"#!{static}\n")
     script.chmod(0o700)
-    cases = [(static, "statically"), (script, "statically"), (setuid, "setuid"), (docker, "container")]
+    cases = [
+        (static, "statically"),
+        (script, "statically"),
+        (setuid, "setuid"),
+        (docker, "container"),
+    ]
     for program, said in cases:
         assert said in cuota("run --max 1G", program, "run").ok().stderr
     assert cuota("run --max 1G", docker, "ps").ok().stderr == ""

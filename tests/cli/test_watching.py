@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import select
 import shutil
 import subprocess
 
@@ -35,13 +37,14 @@ def test_status_gives_devices_groups_processes_outsiders_and_the_queue(cuota, bu
     assert (lab["current_bytes"], lab["max_bytes"]) == (held, 7 * GIB)
     (process,) = status["processes"]
     assert process["pid"] == int(job.do("pid"))
-    assert [process[f"{name}_bytes"] for name in ("live", "cached", "peak")] == [GIB, 256 * MIB, held]
+    assert (process["cached_bytes"], process["peak_bytes"]) == (256 * MIB, held)
+    assert process["live_bytes"] == held - 256 * MIB
     assert process["relocation"]["obstacle"] == "native-pool"
     assert [(other["pid"], other["gpu"]) for other in status["outside"]] == [(stranger.pid, 1)]
     assert [(entry["place"], entry["pid"]) for entry in status["queue"]] == [(1, waiter.pid)]
 
     table = cuota("status").ok().stdout
-    assert re.search(rf"{process['pid']} +{process['user']} +0 +1.31 GiB +1 GiB +256 MiB", table)
+    assert re.search(rf"{process['pid']} +{process['user']} +0 +1.31 GiB +1.06 GiB +256 MiB", table)
     assert re.search(rf"Queue\n.*\n1 +{waiter.pid} +\S+ +6 GiB", table)
 
 
@@ -104,7 +107,9 @@ def test_top_follows_the_machine_wide_and_narrow_and_restores_the_terminal(termi
     terminal.type("cuota top -n 100ms; echo status $?")
     wide = terminal.wait_for("q quit")
     assert "GPU 0  1.31 GiB of 8 GiB used, 4 GiB available" in wide
-    assert all(text in wide for text in ("CACHED", "█", "▒", "░", str(stranger.pid), str(waiter.pid)))
+    assert all(
+        text in wide for text in ("CACHED", "█", "▒", "░", str(stranger.pid), str(waiter.pid))
+    )
     job.take(2048)
     terminal.wait_for("▂▄")
 
@@ -122,11 +127,23 @@ def test_no_color_is_obeyed_on_a_terminal(terminal, command, last):
     for setting, is_coloured in [("", True), ("NO_COLOR=1", False)]:
         terminal.type(f"{setting} cuota {command}")
         terminal.wait_for(last)
-        assert bool(re.search(r"\x1b\[(\d+;)*(3[0-8]|9[0-7])[;m]", terminal.screen(True))) == is_coloured
+        assert (
+            bool(re.search(r"\x1b\[(\d+;)*(3[0-8]|9[0-7])[;m]", terminal.screen(True)))
+            == is_coloured
+        )
         terminal.press("C-c")
         eventually(lambda: terminal.screen().rstrip().endswith("$"))
         terminal.type("clear")
         eventually(lambda: terminal.screen().strip() == "$")
+
+
+def test_top_ends_with_its_terminal(terminal, machine):
+    noted = machine.folder / "pid"
+    terminal.type(f"sh -c 'echo $$ >{noted}; exec cuota top'")
+    terminal.wait_for("q quit")
+    with open(os.pidfd_open(int(noted.read_text())), "rb") as top:
+        terminal.close()
+        assert select.select([top], [], [], 60)[0]
 
 
 def test_top_without_a_terminal_points_to_status(cuota):

@@ -128,7 +128,9 @@ pub fn claim_growth(
     let (_, spare) = device.reserved_and_spare(source);
     let (worst, least) = estimate::pool_growth(size, spare);
     if least == Bytes::ZERO {
-        return Ok(device.no_claim());
+        // What is spare may be waiting on another stream. One such miss must not be followed by more.
+        let passed = device.limit.filter(|limit| device.totals().taken() > *limit);
+        return passed.map_or(Ok(device.no_claim()), |limit| Err(Shortage::Limit { limit }));
     }
     device
         .claim(worst, Terms::Usual)

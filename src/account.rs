@@ -21,6 +21,8 @@ use cuota_policy::floor::Floor;
 use cuota_policy::view::Bounds;
 use once_cell::sync::OnceCell;
 use parking_lot::{Mutex, RwLock};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Which bound has no room.
 #[derive(Clone, Debug)]
@@ -112,6 +114,7 @@ pub struct Device {
     /// borrow a context that another thread might destroy.
     pub lifecycle: RwLock<()>,
     pub activity: usage::Activity,
+    overdrawn: AtomicBool,
     floor: OnceCell<Bytes>,
     nvml: OnceCell<Option<Handle>>,
     totals: Mutex<Totals>,
@@ -155,6 +158,7 @@ impl Device {
             seat,
             lifecycle: RwLock::default(),
             activity: usage::Activity::default(),
+            overdrawn: AtomicBool::new(false),
             floor: OnceCell::new(),
             nvml: OnceCell::new(),
             totals: Mutex::default(),
@@ -173,9 +177,7 @@ impl Device {
             self.rebook(bytes, Bytes::ZERO);
             return Ok(());
         }
-        if self.limit.is_some() || self.seat.is_some_and(|(member, _)| member.is_limited()) {
-            self.refresh(Look::Cheap);
-        }
+        self.refresh_if_limited();
         let under_way = {
             let mut totals = self.totals.lock();
             if let Some(limit) = self.limit.filter(|limit| totals.charged + bytes > *limit) {
@@ -242,6 +244,18 @@ impl Device {
 
     /// The bound that the charge has passed, through memory whose size was known only afterwards.
     pub fn overdraft(&self) -> Option<Shortage> {
+        let overdraft = self.passed_bound();
+        self.overdrawn.store(overdraft.is_some(), Relaxed);
+        overdraft
+    }
+
+    /// An overdraft that was seen before and is still there. Otherwise the program's retry would be
+    /// served from the very memory that was refused.
+    pub fn standing_overdraft(&self) -> Option<Shortage> {
+        self.overdrawn.load(Relaxed).then(|| self.overdraft())?
+    }
+
+    fn passed_bound(&self) -> Option<Shortage> {
         let taken = self.totals().taken();
         if let Some(limit) = self.limit.filter(|limit| taken > *limit) {
             return Some(Shortage::Limit { limit });

@@ -183,7 +183,10 @@ impl Driver for Backend {
     }
 
     fn wait(&self, context: Context) -> Result<(), Failure> {
-        cuda::within(context.handle, || real::cuCtxSynchronize().ok()).map_err(Failure::Driver)
+        let record = shim()
+            .ok()
+            .and_then(|shim| shim.contexts.get(context.handle));
+        waiter::wait(record.as_deref().ok_or(Status::INVALID_CONTEXT)?).map_err(Failure::Driver)
     }
 
     fn record_fence(&self, context: Context) -> bool {
@@ -235,8 +238,10 @@ impl Driver for Backend {
         {
             return Some(Obstacle::UnknownEntryPoint);
         }
-        host::has_pinning_library(&shim.settings.unused_libraries)
-            .then_some(Obstacle::PinningLibrary)
+        crate::lifecycle::without_fork(|| {
+            host::has_pinning_library(&shim.settings.unused_libraries)
+        })
+        .then_some(Obstacle::PinningLibrary)
     }
 
     fn reserve(&self, context: Context) -> Option<(DeviceAddr, Bytes)> {

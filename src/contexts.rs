@@ -40,12 +40,14 @@ pub struct Context {
     pub device: &'static Device,
     pub origin: Origin,
     pub pool: Option<PoolId>,
-    /// Successful `cuCtxAttach` calls that have not been undone.
+    /// References beyond the first that are known of: from `cuCtxAttach`, or retains of a primary context.
     pub attached: AtomicU32,
     /// The event behind the heap's fences, once there is one.
     pub fence: AtomicUsize,
     /// Set while a thread of ours is in `cuCtxSynchronize`.
     pub being_awaited: AtomicBool,
+    /// Threads that the shim has waiting for this context.
+    pub waits: AtomicU32,
     pub estimates: Mutex<Estimates>,
 }
 
@@ -104,6 +106,7 @@ impl Contexts {
             .any(|context| context.pool.is_none() && context.home() == context.handle)
     }
 
+    /// Only a primary context can be inserted by two threads at once, and they hold its device's `lifecycle`.
     pub fn insert(&self, handle: Handle, device: &'static Device, origin: Origin) -> Arc<Context> {
         let mut context = Context {
             handle,
@@ -113,19 +116,22 @@ impl Contexts {
             attached: AtomicU32::new(0),
             fence: AtomicUsize::new(0),
             being_awaited: AtomicBool::new(false),
+            waits: AtomicU32::new(0),
             estimates: Mutex::default(),
         };
-        let mut all = self.by_handle.write();
-        let entry = all.entry(handle).or_insert_with(|| {
-            if context.is_tracked() && device.shim.pools_memory() {
-                context.pool = device.shim.heap.open(cuota_heap::Context {
-                    handle,
-                    device: device.ordinal,
-                });
-            }
-            Arc::new(context)
-        });
-        entry.clone()
+        // Not under the lock: the heap may be waiting for a thread that wants to read this table.
+        let heap = &device.shim.heap;
+        if context.is_tracked() && device.shim.pools_memory() && self.get(handle).is_none() {
+            context.pool = heap.open(cuota_heap::Context {
+                handle,
+                device: device.ordinal,
+            });
+        }
+        self.by_handle
+            .write()
+            .entry(handle)
+            .or_insert_with(|| Arc::new(context))
+            .clone()
     }
 
     /// Removes a context and its green contexts. False if that has been done already.

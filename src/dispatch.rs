@@ -103,8 +103,5 @@ pub fn gated(entry: Entry, forward: &dyn Fn() -> Status) -> Status {
         local.forwarding.set(false);
         return status;
     }
-    hooked(entry, forward, &|call| {
-        let _inside = call.enter()?;
-        call.forward()
-    })
+    hooked(entry, forward, &|call| call.submit())
 }

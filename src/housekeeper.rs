@@ -136,6 +136,13 @@ impl Housekeeper {
         }
         shim.heap.collect_parked(thread);
         shim.sharing.notice_dead_exporters();
+        shim.unmap_closed_imports(
+            thread,
+            Patience {
+                limit: IDLE_TRIM_PATIENCE,
+                may_wait: quiet,
+            },
+        );
         let mut period = USUAL_PERIOD;
         for device in shim.devices() {
             if device.totals().charged > Bytes::ZERO {

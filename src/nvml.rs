@@ -3,7 +3,8 @@
 use crate::abi::nvml::{MemoryV2, Process, ProcessV2};
 use crate::abi::{Handle, Outcome, Ptr, Status};
 use crate::cuda::ask;
-use crate::table::real;
+use crate::interpose::Library;
+use crate::table::{self, real};
 use cuota_policy::{Bytes, DeviceId};
 use std::ffi::CStr;
 
@@ -22,7 +23,9 @@ pub fn device(id: DeviceId) -> Option<Handle> {
 
 /// Takes a reference of the shim's own, so that the program's `nvmlShutdown` does not stop NVML under it.
 pub fn start() -> bool {
-    real::nvmlInit_v2().succeeded()
+    let started = real::nvmlInit_v2().succeeded();
+    table::look_up_all(Library::Nvml);
+    started
 }
 
 pub fn uuid(device: Handle) -> Option<DeviceId> {

@@ -8,9 +8,10 @@ use crate::dispatch::Request;
 use crate::hooks::{
     capture::Captures, direct::DirectBlocks, graphs::Graphs, pools::Pools, vmm::Handles,
 };
+use crate::interpose::Library;
 use crate::notes::Notes;
 use crate::say::{self, log};
-use crate::table::real;
+use crate::table::{self, real};
 use crate::trace::Trace;
 use crate::{cuda, eviction, housekeeper, ipc, lifecycle, nvml, reclaim, usage};
 use cuota_heap::{Gate, Heap, Options};
@@ -113,6 +114,7 @@ impl Shim {
         let Ok(device_count) = cuda::ask(real::cuDeviceGetCount) else {
             return Ok(None);
         };
+        table::look_up_all(Library::Cuda);
         lifecycle::watch();
         let mut first = false;
         let shim = SHIM.get_or_try_init(|| {

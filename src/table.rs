@@ -13,8 +13,8 @@ use crate::interpose::{self, Library};
 use crate::tls;
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 /// The newest driver whose headers the table has been checked against.
 pub const NEWEST_KNOWN: i32 = 13050;
@@ -41,6 +41,20 @@ static NEXT: [AtomicPtr<c_void>; Entry::ALL.len()] =
     [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
 static DIRECT: [AtomicPtr<c_void>; Entry::ALL.len()] =
     [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
+
+/// Set for what a library that is loaded does not have.
+static ABSENT: [AtomicBool; Entry::ALL.len()] = [const { AtomicBool::new(false) }; _];
+
+/// Looks up all of a library's functions now. Later, with the gate closed or a lock held, `dlsym` could
+/// wait for a `dlopen` whose constructors are waiting for us.
+pub fn look_up_all(library: Library) {
+    for entry in Entry::ALL
+        .iter()
+        .filter(|entry| entry.library() == library && library.is_loaded())
+    {
+        ABSENT[*entry as usize].store(entry.next().is_none(), Release);
+    }
+}
 
 /// A symbol without its ABI and per-thread suffixes: the name that `cuGetProcAddress` takes.
 pub fn base_name(symbol: &str) -> &str {
@@ -109,8 +123,9 @@ impl Entry {
 
     /// The driver's own function. This loads the driver.
     pub fn direct(self) -> Option<Function> {
+        let absent = || ABSENT[self as usize].load(Acquire);
         cached(&DIRECT[self as usize], || {
-            self.library().symbol(self.row().symbol)
+            (!absent()).then(|| self.library().symbol(self.row().symbol))?
         })
     }
 

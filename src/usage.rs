@@ -2,6 +2,7 @@
 
 use crate::abi::Outcome;
 use crate::account::Device;
+use crate::reclaim::OWN_PATIENCE;
 use crate::shim::GATE;
 use cuota_heap::{Driver, Obstacle, Report, Trouble};
 use cuota_ledger::{PoolMode, Relocation, Usage};
@@ -10,7 +11,7 @@ use cuota_policy::alloc::classes::ClassUse;
 use cuota_policy::pressure::Pressure;
 use cuota_policy::view::Bounds;
 use parking_lot::{Mutex, MutexGuard};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 /// A refusal counts as the highest pressure for this long.
 const REFUSAL_MEMORY_MS: u64 = 1000;
@@ -125,8 +126,11 @@ impl Device {
     /// and total memory. A trim between the readings would count its bytes twice or not at all, so they are
     /// repeated until the account stands still.
     pub fn told(&self, memory: impl Fn() -> Outcome<(Bytes, Bytes)>) -> Outcome<(Bounds, Bytes)> {
-        let mut tries = 0;
+        let (mut tries, deadline) = (0, Instant::now() + OWN_PATIENCE);
         loop {
+            while GATE.is_closed() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_micros(200));
+            }
             let (before, reclaimable) = (self.totals(), self.reclaimable());
             let (free, device_total) = memory()?;
             let bounds = Bounds {

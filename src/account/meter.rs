@@ -7,7 +7,7 @@ use super::identity;
 use super::{Claim, Device, Listing};
 use crate::abi::Handle;
 use crate::abi::nvml::NOT_AVAILABLE;
-use crate::nvml;
+use crate::{cuda, nvml};
 use cuota_policy::Bytes;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
@@ -47,12 +47,24 @@ impl Device {
 
     /// Brings the charge up to date with what the driver has taken or given back unasked.
     pub fn refresh(&self, look: Look) {
-        self.recount(look, Bytes::ZERO);
+        self.absorb_bytes(look, Bytes::ZERO);
+    }
+
+    /// Without a limit to enforce, the housekeeper's looks are enough.
+    pub fn refresh_if_limited(&self) {
+        if self.limit.is_some() || self.shim.settings.needs_ledger() {
+            self.refresh(Look::Cheap);
+        }
     }
 
     /// Like `refresh`, after a call for which `claim` was the estimate.
     pub fn absorb(&self, look: Look, claim: Claim) {
-        self.recount(look, claim.spend());
+        self.absorb_bytes(look, claim.spend());
+    }
+
+    /// NVIDIA does not say which questions a stream capture forbids.
+    fn absorb_bytes(&self, look: Look, claimed: Bytes) {
+        cuda::relaxed(|| self.recount(look, claimed));
     }
 
     fn recount(&self, look: Look, claimed: Bytes) {

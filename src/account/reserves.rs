@@ -61,12 +61,17 @@ impl Device {
         )
     }
 
-    /// Charges what the reserves have grown by, in place of `claim`. Returns whether that was more.
-    pub fn settle_reserves(&self, claim: Claim) -> bool {
-        self.count_reserves(claim.spend())
+    /// Charges what the reserves have grown by, in place of `claim`. Returns what `source` has now.
+    pub fn settle_reserve(&self, source: Source, claim: Claim) -> Bytes {
+        self.count_reserves(claim.spend());
+        let reserves = self.reserves.0.lock();
+        reserves
+            .iter()
+            .find(|reserve| reserve.source == source)
+            .map_or(Bytes::ZERO, |reserve| reserve.reserved)
     }
 
-    pub(super) fn count_reserves(&self, claimed: Bytes) -> bool {
+    pub(super) fn count_reserves(&self, claimed: Bytes) {
         let mut reserves = self.reserves.0.lock();
         let (mut now, mut before) = (Bytes::ZERO, claimed);
         for reserve in reserves.iter_mut() {
@@ -78,7 +83,6 @@ impl Device {
             }
         }
         self.rebook(now, before);
-        now > before
     }
 
     /// Asks every reserve to give back what is not in use.

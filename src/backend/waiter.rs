@@ -1,6 +1,7 @@
-//! A wait with a deadline, on drivers without `cuCtxRecordEvent`. `cuCtxSynchronize` has no timeout,
-//! so a thread makes the call, and is left to finish if it is late.
+//! The shim's waits for a context. `cuCtxSynchronize` has no timeout, so where a deadline is needed and
+//! the driver has no fences, a thread makes the call and is left to finish if it is late.
 
+use crate::abi::Outcome;
 use crate::contexts::Context;
 use crate::table::real;
 use crate::{cuda, lifecycle};
@@ -12,10 +13,20 @@ use std::time::{Duration, Instant};
 /// the driver before any capture can begin.
 const HEAD_START: Duration = Duration::from_millis(20);
 const START_PATIENCE: Duration = Duration::from_secs(5);
+const DESTROY_PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn wait(context: &Context) -> Outcome {
+    context.waits.fetch_add(1, SeqCst);
+    let outcome = cuda::within(context.handle, || real::cuCtxSynchronize().ok());
+    context.waits.fetch_sub(1, SeqCst);
+    outcome
+}
 
 pub fn wait_until(context: Arc<Context>, deadline: Instant) -> bool {
     // A wait that began earlier says nothing about work submitted since.
-    if !await_end(&context, deadline) || context.being_awaited.swap(true, SeqCst) {
+    if !await_until(deadline, || !context.being_awaited.load(Acquire))
+        || context.being_awaited.swap(true, SeqCst)
+    {
         return false;
     }
     // With no buffer, the thread learns whether anyone still listens before it calls the driver.
@@ -23,11 +34,11 @@ pub fn wait_until(context: Arc<Context>, deadline: Instant) -> bool {
     let (finishing, finished) = mpsc::channel();
     let awaited = context.clone();
     let spawned = lifecycle::spawn("cuota-wait", move || {
-        let wait = || {
+        let announced_wait = || {
             starting.send(()).ok()?;
-            cuda::within(awaited.handle, || real::cuCtxSynchronize().ok()).ok()
+            wait(&awaited).ok()
         };
-        let idle = lifecycle::in_background(wait).flatten().is_some();
+        let idle = lifecycle::in_background(announced_wait).flatten().is_some();
         awaited.being_awaited.store(false, Release);
         let _maybe_too_late = finishing.send(idle);
     });
@@ -42,14 +53,16 @@ pub fn wait_until(context: Arc<Context>, deadline: Instant) -> bool {
     started.recv_timeout(START_PATIENCE).is_ok() && finished.recv_timeout(left()) == Ok(true)
 }
 
-/// Lets a late wait end before its context is destroyed.
+/// Lets the waits that the program knows nothing of end before it destroys their context.
 pub fn outwait(context: &Context) {
-    await_end(context, Instant::now() + START_PATIENCE);
+    await_until(Instant::now() + DESTROY_PATIENCE, || {
+        context.waits.load(SeqCst) == 0 && !context.being_awaited.load(Acquire)
+    });
 }
 
-fn await_end(context: &Context, deadline: Instant) -> bool {
-    while context.being_awaited.load(Acquire) && Instant::now() < deadline {
+fn await_until(deadline: Instant, done: impl Fn() -> bool) -> bool {
+    while !done() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(1));
     }
-    !context.being_awaited.load(Acquire)
+    done()
 }

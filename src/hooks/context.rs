@@ -166,11 +166,19 @@ fn end(
             .inspect(|pool| shim.heap.set_dying(&inside, call.thread, *pool, dying))
     };
     set_dying(true);
-    backend::outwait(&context);
+    let was_reset = call.entry.name() == "cuDevicePrimaryCtxReset";
+    let is_release = context.origin == Origin::Primary && !was_reset;
+    let others_remain = is_release
+        && context
+            .attached
+            .fetch_update(SeqCst, SeqCst, |more| more.checked_sub(1))
+            .is_ok();
+    if !others_remain {
+        backend::outwait(&context);
+    }
     let changing = device.changing();
     let outcome = destroy();
-    let was_reset = call.entry.name() == "cuDevicePrimaryCtxReset";
-    let is_gone = || context.origin != Origin::Primary || was_reset || !primary_survives(&context);
+    let is_gone = || !is_release || !primary_survives(&context);
     if outcome.is_err() || !is_gone() {
         set_dying(false);
         return outcome;
@@ -259,8 +267,10 @@ fn retaining(
     undo: impl Fn(Handle) -> Outcome,
 ) -> Outcome {
     let stable = device.lifecycle.read();
-    if call.shim.contexts.primary(device.ordinal).is_some() {
-        return call.forward();
+    if let Some(primary) = call.shim.contexts.primary(device.ordinal) {
+        return call
+            .forward()
+            .map(|()| _ = primary.attached.fetch_add(1, SeqCst));
     }
     drop(stable);
     start(call, device, Origin::Primary, make, undo)

@@ -12,7 +12,7 @@ use cudarc::driver::sys::CUgraphNodeType::{
     CU_GRAPH_NODE_TYPE_GRAPH, CU_GRAPH_NODE_TYPE_MEM_ALLOC,
 };
 use cuota_policy::{Bytes, DeviceAddr, estimate};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -20,13 +20,15 @@ use std::collections::BTreeMap;
 struct Need {
     device: &'static Device,
     bytes: Bytes,
-    /// What graphs had reserved after this one last ran. Until that shrinks, it needs no more.
-    met_by: Option<Bytes>,
 }
 
-/// The needs of each executable graph that has any.
 #[derive(Default)]
-pub struct Graphs(RwLock<FxHashMap<Handle, Vec<Need>>>);
+pub struct Graphs {
+    /// The needs of each executable graph that has any.
+    needs: RwLock<FxHashMap<Handle, Vec<Need>>>,
+    /// For each device, the last of them to run, and what was reserved then. It can run again in that.
+    last: Mutex<FxHashMap<u32, (Handle, Bytes)>>,
+}
 
 pub fn uploads(flags: Ptr<u64>) -> bool {
     flags
@@ -70,77 +72,85 @@ fn needs_of(call: &Call, graph: Handle) -> Vec<Need> {
         Some(Need {
             device,
             bytes: estimate::graph(allocations),
-            met_by: None,
         })
     });
     needs.collect()
 }
 
 impl Need {
-    fn claim(&self) -> Result<Claim, Shortage> {
-        let (reserved, _) = self.device.reserved_and_spare(Source::Graphs);
-        match self.met_by.is_some_and(|met_by| reserved >= met_by) {
+    fn claim(&self, graphs: &Graphs, executable: Handle) -> Result<Claim, Shortage> {
+        let (reserved, spare) = self.device.reserved_and_spare(Source::Graphs);
+        let last = graphs.last.lock().get(&self.device.ordinal).copied();
+        match last == Some((executable, reserved)) {
             true => Ok(self.device.no_claim()),
-            false => claim_growth(self.device, Source::Graphs, self.bytes),
+            false => claim_growth(self.device, spare, self.bytes),
         }
     }
 }
 
-/// Makes a call that puts memory behind a graph's allocations.
-fn backing(call: &Call, needs: &mut [Need]) -> Outcome {
+/// Makes a call that puts memory behind a graph's allocations. `executable` is zero while it is being made.
+fn backing(call: &Call, executable: Handle, needs: &[Need]) -> Outcome {
+    let graphs = &call.shim.graphs;
     // Waking may need room too, and comes first.
     drop(call.enter()?);
-    let claims = needs.iter().map(|need| {
+    let claim = |need: &Need| {
         call.wish(need.device, need.bytes)
-            .pursue(|| Ok(need.claim()?))
-    });
-    let claims: Vec<Claim> = claims.collect::<Outcome<_>>()?;
+            .pursue(|| Ok(need.claim(graphs, executable)?))
+    };
+    let claims: Vec<Claim> = needs.iter().map(claim).collect::<Outcome<_>>()?;
     let _inside = call.enter()?;
     let _changing: Vec<_> = needs.iter().map(|need| need.device.changing()).collect();
     let outcome = call.forward();
-    for (need, claim) in needs.iter_mut().zip(claims) {
-        need.device.settle_reserves(claim);
-        need.met_by = outcome
-            .ok()
-            .map(|()| need.device.reserved_and_spare(Source::Graphs).0);
+    for (need, claim) in needs.iter().zip(claims) {
+        let reserved = need.device.settle_reserve(Source::Graphs, claim);
+        match outcome {
+            Ok(()) if executable != 0 => graphs
+                .last
+                .lock()
+                .insert(need.device.ordinal, (executable, reserved)),
+            _ => graphs.last.lock().remove(&need.device.ordinal),
+        };
+        // This launch stands, but if it passed a limit, the next must not.
+        need.device.overdraft();
     }
     outcome
 }
 
 pub fn instantiate(call: &Call, out: Ptr<Handle>, graph: Handle, uploads: bool) -> Outcome {
-    let mut needs = if graph == 0 {
+    let needs = if graph == 0 {
         Vec::new()
     } else {
         needs_of(call, graph)
     };
     match uploads {
-        true => backing(call, &mut needs)?,
-        false => call.forward()?,
+        true => backing(call, 0, &needs)?,
+        false => call.making_room(|| call.forward())?,
     }
-    let (mut graphs, executable) = (call.shim.graphs.0.write(), out.get().unwrap_or_default());
+    let (mut all, executable) = (
+        call.shim.graphs.needs.write(),
+        out.get().unwrap_or_default(),
+    );
     match needs.is_empty() {
-        true => graphs.remove(&executable),
-        false => graphs.insert(executable, needs),
+        true => all.remove(&executable),
+        false => all.insert(executable, needs),
     };
     Ok(())
 }
 
 pub fn launch(call: &Call, executable: Handle) -> Outcome {
-    let Some(mut needs) = call.shim.graphs.0.read().get(&executable).cloned() else {
-        let _inside = call.enter()?;
-        return call.forward();
-    };
-    backing(call, &mut needs)?;
-    call.shim
-        .graphs
-        .0
-        .write()
-        .entry(executable)
-        .and_modify(|known| *known = needs);
-    Ok(())
+    let needs = call.shim.graphs.needs.read().get(&executable).cloned();
+    match needs {
+        Some(needs) => backing(call, executable, &needs),
+        None => call.submit(),
+    }
 }
 
 pub fn destroy(call: &Call, executable: Handle) -> Outcome {
-    call.shim.graphs.0.write().remove(&executable);
+    let graphs = &call.shim.graphs;
+    graphs.needs.write().remove(&executable);
+    graphs
+        .last
+        .lock()
+        .retain(|_, (last, _)| *last != executable);
     call.forward()
 }

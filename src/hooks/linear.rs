@@ -96,7 +96,12 @@ pub fn free(call: &Call, addr: u64) -> Outcome {
         let heap = &call.shim.heap;
         // This also fails once the driver has shut down, as frees from static destructors find.
         let current = cuda::current_context()?;
-        if GATE.capturing() && heap.find(DeviceAddr(addr), false).is_some() {
+        let live = || {
+            heap.find(DeviceAddr(addr), false)?
+                .1
+                .filter(|block| block.start.0 == addr)
+        };
+        if GATE.capturing() && live().is_some() {
             capture::check_unsafe_call()?;
         }
         match heap.free(call.thread, current, DeviceAddr(addr), Timing::Wait)? {

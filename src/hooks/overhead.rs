@@ -30,6 +30,13 @@ fn measured(
     let device = context.device;
     let asked = expected.unwrap_or_default();
     call.wish(device, asked).pursue(|| {
+        // Code that is loaded lazily costs nothing yet, so only this stops it.
+        if let Some(shortage) = (expected.is_none() && call.entry.name() != "cuCtxSetLimit")
+            .then(|| device.overdraft())
+            .flatten()
+        {
+            return Err(shortage.into());
+        }
         // Something small may fit in a granule that the driver has already.
         let claim = match device.claim(asked.round_up(GRANULE), Terms::Usual) {
             Err(_) if asked <= LARGEST_SHARED => device.no_claim(),
@@ -86,6 +93,15 @@ pub fn create(
 
 pub fn load(call: &Call, out: Ptr<Handle>, unload: fn(Handle) -> Status) -> Outcome {
     create(call, out, None, unload)
+}
+
+/// A call at which lazily loaded code may take its memory. That cannot be undone, only counted.
+pub fn may_load(call: &Call) -> Outcome {
+    call.making_room(|| call.forward())?;
+    if let Ok(context) = call.shim.current() {
+        context.device.refresh_if_limited();
+    }
+    Ok(())
 }
 
 pub fn destroy(call: &Call, handle: Handle) -> Outcome {

@@ -118,19 +118,14 @@ pub fn trim(call: &Call) -> Outcome {
     Ok(())
 }
 
-/// Claims what `source` may add to serve `size`: the worst case where there is room for that, and
-/// otherwise the least. A pool with enough to spare is not expected to grow.
-pub fn claim_growth(
-    device: &'static Device,
-    source: Source,
-    size: Bytes,
-) -> Result<Claim, Shortage> {
-    let (_, spare) = device.reserved_and_spare(source);
+/// Claims what a reserve may add to serve `size`: the worst case where there is room for that, and
+/// otherwise the least. One with enough to spare is not expected to grow.
+pub fn claim_growth(device: &'static Device, spare: Bytes, size: Bytes) -> Result<Claim, Shortage> {
     let (worst, least) = estimate::pool_growth(size, spare);
     if least == Bytes::ZERO {
-        // What is spare may be waiting on another stream. One such miss must not be followed by more.
-        let passed = device.limit.filter(|limit| device.totals().taken() > *limit);
-        return passed.map_or(Ok(device.no_claim()), |limit| Err(Shortage::Limit { limit }));
+        return device
+            .standing_overdraft()
+            .map_or(Ok(device.no_claim()), Err);
     }
     device
         .claim(worst, Terms::Usual)
@@ -179,13 +174,17 @@ pub fn alloc(
         return call.forward();
     };
     let outcome = call.wish(device, size).pursue(|| {
-        let claim = claim_growth(device, Source::Pool(pool), size)?;
+        let source = Source::Pool(pool);
+        let (reserved, spare) = device.reserved_and_spare(source);
+        let claim = claim_growth(device, spare, size)?;
+        let covered = reserved + claim.bytes();
         let changing = device.changing();
         let allocated = call.forward();
-        let unclaimed = device.settle_reserves(claim);
+        let reserved = device.settle_reserve(source, claim);
         drop(changing);
         allocated?;
-        match unclaimed.then(|| device.overdraft()).flatten() {
+        // What was spare may have been waiting for another stream.
+        match (reserved > covered).then(|| device.overdraft()).flatten() {
             Some(shortage)
                 if real::cuMemFreeAsync(out.get().unwrap_or_default(), stream).succeeded() =>
             {

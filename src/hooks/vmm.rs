@@ -14,7 +14,7 @@ use cuota_policy::{Bytes, DeviceAddr};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::RawFd;
 use std::sync::Arc;
 
 /// A part of a sparse array: its kind and its coordinates.
@@ -22,7 +22,6 @@ type Part = (u32, [u32; 8]);
 
 struct Export {
     descriptor: RawFd,
-    file: Option<(u64, u64)>,
     holding: Arc<Holding>,
 }
 
@@ -38,22 +37,24 @@ struct Tables {
 #[derive(Default)]
 pub struct Handles(Mutex<Tables>);
 
-/// What a descriptor is open on, to tell when it has been closed or reused.
-fn file_of(descriptor: RawFd) -> Option<(u64, u64)> {
-    // SAFETY: only `fstat` is done with it, which is harmless on any number.
-    let stat = rustix::fs::fstat(
-        (descriptor >= 0).then(|| unsafe { BorrowedFd::borrow_raw(descriptor) })?,
-    )
-    .ok()?;
-    Some((stat.st_dev, stat.st_ino))
+/// Marks an exported descriptor as this process's. All of the driver's may be open on the same device
+/// file, so the file alone would not tell it from a peer's that arrives under the same number.
+fn mark_as_own(descriptor: RawFd) {
+    // SAFETY: the owner only says who would get `SIGIO`, which nobody has asked for.
+    unsafe { libc::fcntl(descriptor, libc::F_SETOWN, libc::getpid()) };
+}
+
+/// False once the descriptor has been closed or reused.
+fn is_own(descriptor: RawFd) -> bool {
+    // SAFETY: this only reads, and is harmless on any number.
+    unsafe { libc::fcntl(descriptor, libc::F_GETOWN) == libc::getpid() }
 }
 
 impl Handles {
     /// Lets go of the exports whose descriptors the program has closed.
     pub fn collect(&self, device: &Device) {
         let open = |export: &Export| {
-            export.holding.device.ordinal != device.ordinal
-                || file_of(export.descriptor) == export.file
+            export.holding.device.ordinal != device.ordinal || is_own(export.descriptor)
         };
         self.0.lock().exports.retain(open);
     }
@@ -211,9 +212,10 @@ pub fn export(call: &Call, out: Ptr<i32>, handle: u64, kind: u32) -> Outcome {
         tables
             .exports
             .retain(|export| export.descriptor != descriptor);
+        mark_as_own(descriptor);
         tables.exports.push(Export {
             descriptor,
-            file: file_of(descriptor),
+
             holding,
         });
     }
@@ -225,9 +227,7 @@ pub fn import(call: &Call, out: Ptr<u64>, shared: usize, kind: u32) -> Outcome {
     call.forward()?;
     let (mut tables, handle) = (call.shim.handles.0.lock(), out.get().unwrap_or_default());
     let own = tables.exports.iter().find(|export| {
-        kind == FILE_DESCRIPTOR
-            && export.descriptor as usize == shared
-            && file_of(export.descriptor) == export.file
+        kind == FILE_DESCRIPTOR && export.descriptor as usize == shared && is_own(export.descriptor)
     });
     if let Some(holding) = own
         .map(|export| export.holding.clone())

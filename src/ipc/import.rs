@@ -7,10 +7,11 @@ use crate::account::{Device, Holding, Listing};
 use crate::contexts::Context;
 use crate::dispatch::Call;
 use crate::hooks::pointer::Subject;
-use crate::shim::GATE;
+use crate::shim::Shim;
 use crate::table::real;
 use crate::{backend, cuda, say};
 use cudarc::driver::sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
+use cuota_heap::{Patience, Thread};
 use cuota_policy::alloc::{Block, GRANULE};
 use cuota_policy::{Bytes, DeviceAddr};
 use parking_lot::Mutex;
@@ -42,6 +43,10 @@ impl Drop for Mapping {
             let _best_effort = real::cuMemUnmap(at.0, len.0);
         }
         let _best_effort = real::cuMemAddressFree(self.base.0, self.len.0);
+        // Closing would not do: a forked child may have the socket too.
+        self.exporter
+            .iter()
+            .for_each(|socket| _ = net::shutdown(socket, net::Shutdown::Both));
     }
 }
 
@@ -56,19 +61,48 @@ struct Import {
 }
 
 #[derive(Default)]
-pub struct Imports(Mutex<BTreeMap<DeviceAddr, Import>>);
+pub struct Imports {
+    open: Mutex<BTreeMap<DeviceAddr, Import>>,
+    /// An unmap waits for nothing, so these wait for a pause, each with the device that used it.
+    closed: Mutex<Vec<(u32, Mapping)>>,
+}
 
 impl Imports {
     pub fn end_context(&self, context: Handle) {
-        self.0
-            .lock()
-            .retain(|_, import| import.context.handle != context);
+        let mut open = self.open.lock();
+        open.extract_if(.., |_, import| import.context.handle == context)
+            .for_each(|(_, import)| self.retire(import));
+    }
+
+    fn retire(&self, import: Import) {
+        self.closed.lock().extend(
+            import
+                .mapping
+                .map(|mapping| (import.context.device, mapping)),
+        );
+    }
+}
+
+impl Shim {
+    /// Unmaps the imports that have been closed, where the device can be shown idle.
+    pub fn unmap_closed_imports(&self, thread: &Thread, patience: Patience) {
+        let closed = &self.sharing.imports.closed;
+        for device in self.devices().filter(|device| {
+            closed
+                .lock()
+                .iter()
+                .any(|(user, _)| *user == device.ordinal)
+        }) {
+            self.heap.when_idle(thread, device.ordinal, patience, || {
+                closed.lock().retain(|(user, _)| *user != device.ordinal)
+            });
+        }
     }
 }
 
 impl Sharing {
     pub fn imported_at<'a>(&self, addr: DeviceAddr) -> Option<Subject<'a>> {
-        let imports = self.imports.0.lock();
+        let imports = self.imports.open.lock();
         let (start, import) = imports.range(..=addr).next_back()?;
         addr.offset_in(*start, import.size)?;
         Some(Subject {
@@ -86,7 +120,7 @@ impl Sharing {
 
     /// Pages that outlive their exporter still take memory, so they are charged here from then on.
     pub fn notice_dead_exporters(&self) {
-        let mut imports = self.imports.0.lock();
+        let mut imports = self.imports.open.lock();
         for mapping in imports
             .values_mut()
             .filter_map(|import| import.mapping.as_mut())
@@ -202,7 +236,7 @@ pub fn open(call: &Call, out: Ptr<u64>, handle: IpcHandle, flags: u32) -> Outcom
         out.set(start.0);
         Some(())
     };
-    if reopen(&mut sharing.imports.0.lock()).is_some() {
+    if reopen(&mut sharing.imports.open.lock()).is_some() {
         return Ok(());
     }
     let (socket, offer) = call_exporter(token).map_err(|error| complain(&error))?;
@@ -215,7 +249,7 @@ pub fn open(call: &Call, out: Ptr<u64>, handle: IpcHandle, flags: u32) -> Outcom
             real::cuIpcOpenMemHandle_v2(out, offer.handle, flags)
         })?),
     };
-    let mut imports = sharing.imports.0.lock();
+    let mut imports = sharing.imports.open.lock();
     // Another thread may have opened the same handle meanwhile.
     if reopen(&mut imports).is_some() {
         return if mapping.is_some() {
@@ -246,7 +280,7 @@ pub fn open(call: &Call, out: Ptr<u64>, handle: IpcHandle, flags: u32) -> Outcom
 }
 
 pub fn close(call: &Call, addr: u64) -> Outcome {
-    let (imports, start) = (&call.shim.sharing.imports.0, DeviceAddr(addr));
+    let (imports, start) = (&call.shim.sharing.imports.open, DeviceAddr(addr));
     let mut table = imports.lock();
     let Some(import) = table.get_mut(&start) else {
         // Closing a page by an address that was never returned would close it under its slots.
@@ -266,9 +300,18 @@ pub fn close(call: &Call, addr: u64) -> Outcome {
     drop(table);
     let closed = match import.mapping {
         None => real::cuIpcCloseMemHandle(import.page.0).ok(),
-        // An unmap waits for nothing, and in a capture neither may we.
-        Some(_) if GATE.capturing() => Err(Status::CAPTURE_UNSUPPORTED),
-        Some(_) => cuda::within(import.context.handle, || real::cuCtxSynchronize().ok()),
+        Some(_) => call
+            .shim
+            .heap
+            .wait_unless_capturing(call.thread, import.context.handle)
+            .map_err(Status::from),
     };
-    closed.inspect_err(|_| _ = imports.lock().insert(start, import))
+    if let Err(status) = closed {
+        imports.lock().insert(start, import);
+        return Err(status);
+    }
+    call.shim.sharing.imports.retire(import);
+    call.shim
+        .unmap_closed_imports(call.thread, Patience::of(Duration::from_millis(100)));
+    Ok(())
 }

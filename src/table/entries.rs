@@ -4,7 +4,7 @@
 //! - `early` handlers run whether or not CUDA has been initialised.
 //! - `hooked` handlers run once it has; until then, and in a forked child, the call is passed on.
 //! - `hurried` ones try a fast path first.
-//! - `gated` ones submit work that may touch device memory, and only pass the gate.
+//! - `gated` ones submit work that may touch device memory or hold up a stream, and only pass the gate.
 
 use super::{Function, Row};
 use crate::abi::nvml::{Memory, MemoryV2, ProcessDetails, ProcessV1, ProcessV2};
@@ -144,6 +144,12 @@ entry_points! {
             out: Ptr<Handle>, image: usize, jit_options: usize, jit_values: usize, jit_count: u32,
             options: usize, values: usize, count: u32
         ) => |call| overhead::load(call, out, real::cuLibraryUnload);
+        cuModuleGetFunction 2000, cuLibraryGetUnifiedFunction 12000: (out: usize, owner: Handle, name: usize)
+            => |call| overhead::may_load(call);
+        cuModuleGetGlobal 2000, cuModuleGetGlobal_v2 3020, cuLibraryGetGlobal 12000, cuLibraryGetManaged 12000:
+            (out: usize, size: usize, owner: Handle, name: usize) => |call| overhead::may_load(call);
+        cuLibraryGetModule 12000, cuKernelGetFunction 12000: (out: usize, owner: Handle) => |call| overhead::may_load(call);
+        cuFuncLoad 12040: (function: Handle) => |call| overhead::may_load(call);
         cuCtxSetLimit 3010: (limit: u32, value: u64) => |call| overhead::set_limit(call, limit, value);
 
         cuMemGetAddressRange 2000: (base: Ptr<u32>, size: Ptr<u32>, addr: u32)
@@ -196,11 +202,13 @@ entry_points! {
             cuMemcpy3D_v2_ptds 7000, cuMemcpy3DPeer 4000, cuMemcpy3DPeer_ptds 7000,
         }
         (a, b) {
+            cuCtxWaitEvent 12050, cuGreenCtxWaitEvent 12040,
             cuMemcpy2DAsync 2000, cuMemcpy2DAsync_v2 3020, cuMemcpy2DAsync_v2_ptsz 7000, cuMemcpy3DAsync 2000,
             cuMemcpy3DAsync_v2 3020, cuMemcpy3DAsync_v2_ptsz 7000, cuMemcpy3DPeerAsync 4000,
             cuMemcpy3DPeerAsync_ptsz 7000,
         }
         (a, b, c) {
+            cuStreamWaitEvent 3020, cuStreamWaitEvent_ptsz 7000,
             cuLaunchCooperativeKernelMultiDevice 9000, cuLaunchGrid 2000, cuLaunchHostFunc 10000,
             cuLaunchHostFunc_ptsz 10000, cuMemcpy 4000, cuMemcpy_ptds 7000, cuMemcpy3DWithAttributesAsync 13020,
             cuMemcpy3DWithAttributesAsync_ptsz 13020, cuMemcpyDtoD 2000, cuMemcpyDtoD_v2 3020,
@@ -210,6 +218,8 @@ entry_points! {
             cuMemsetD32_v2_ptds 7000, cuMemsetD8 2000, cuMemsetD8_v2 3020, cuMemsetD8_v2_ptds 7000,
         }
         (a, b, c, d) {
+            cuStreamAddCallback 5000, cuStreamAddCallback_ptsz 7000, cuWaitExternalSemaphoresAsync 10000,
+            cuWaitExternalSemaphoresAsync_ptsz 10000,
             cuFabricCpyBatchAsync 13050, cuFabricCpyBatchAsync_ptsz 13050, cuLaunchGridAsync 2000,
             cuLaunchHostFunc_v2 13010, cuLaunchHostFunc_v2_ptsz 13010, cuLaunchKernelEx 11060,
             cuLaunchKernelEx_ptsz 11060, cuMemPrefetchAsync 8000, cuMemPrefetchAsync_ptsz 8000,

@@ -89,11 +89,15 @@ macro_rules! entry_points {
                 dispatch::gated(Entry::$symbol, &|| real::$symbol($($arg),*))
             }
             type Signature = unsafe extern "C" fn($(entry_points!(@word $arg)),*) -> Status;
-            match dispatch::open_gate(Entry::$symbol) {
+            let status = dispatch::open_gate(Entry::$symbol).map(|(function, _inside)| {
                 // SAFETY: every argument of a gated function fills one register or stack slot, and a test
                 // checks their number against NVIDIA's headers.
-                Some((function, _inside)) => unsafe { transmute::<Function, Signature>(function)($($arg),*) },
-                None => in_full($($arg),*),
+                unsafe { transmute::<Function, Signature>(function)($($arg),*) }
+            });
+            match status {
+                // A launch may need memory for code or stacks, which the cache could give.
+                None | Some(Status::OUT_OF_MEMORY) => in_full($($arg),*),
+                Some(status) => status,
             }
         }
     };

@@ -102,6 +102,12 @@ impl<D: Driver> Heap<D> {
         }
     }
 
+    /// Waits for one context, as a free would.
+    pub fn wait_unless_capturing(&self, thread: &Thread, context: usize) -> Result<(), D::Error> {
+        self.wait_for(thread, self.pool_of(context).map_or(0, |id| 1 << id.0))
+            .map(drop)
+    }
+
     /// False if a capture forbids waiting.
     fn wait_for(&self, thread: &Thread, set: PoolSet) -> Result<bool, D::Error> {
         for pool in self.pools_in(set) {

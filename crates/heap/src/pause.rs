@@ -116,8 +116,23 @@ impl<D: Driver> Heap<D> {
 
     /// Whether all the work that has been submitted on `device` finishes in time.
     pub fn await_work(&self, thread: &Thread, device: u32, patience: Patience) -> bool {
+        self.when_idle(thread, device, patience, || ())
+    }
+
+    /// Runs `work` in a pause with `device` idle. False if that could not be had in time.
+    pub fn when_idle(
+        &self,
+        thread: &Thread,
+        device: u32,
+        patience: Patience,
+        work: impl FnOnce(),
+    ) -> bool {
         let pause = self.pause(thread, patience);
-        pause.is_ok_and(|mut pause| self.await_idle(&mut pause, self.sharing(device)))
+        pause.is_ok_and(|mut pause| {
+            self.await_idle(&mut pause, self.sharing(device))
+                .then(work)
+                .is_some()
+        })
     }
 
     /// The pools that must be idle before a mapping on `device` is removed.

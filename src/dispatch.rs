@@ -3,7 +3,7 @@
 use crate::abi::{Outcome, Status};
 use crate::shim::{GATE, Shim};
 use crate::table::{Entry, Function};
-use crate::{eviction, lifecycle, tls};
+use crate::{eviction, interpose, lifecycle, tls};
 use cuota_heap::{Pass, Thread};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -55,7 +55,7 @@ pub fn guarded(body: impl FnOnce() -> Outcome) -> Status {
 }
 
 fn is_bystander() -> bool {
-    tls::local().forwarding.get() || lifecycle::forked()
+    tls::local().forwarding.get() || interpose::is_spare_copy()
 }
 
 pub fn early(
@@ -63,7 +63,7 @@ pub fn early(
     forward: &dyn Fn() -> Status,
     handler: &dyn Fn(&Request) -> Outcome,
 ) -> Status {
-    if tls::local().forwarding.get() {
+    if is_bystander() {
         return forward();
     }
     guarded(|| handler(&Request { entry, forward }))
@@ -74,7 +74,7 @@ pub fn hooked(
     forward: &dyn Fn() -> Status,
     handler: &dyn Fn(&Call) -> Outcome,
 ) -> Status {
-    if is_bystander() {
+    if is_bystander() || lifecycle::forked() {
         return forward();
     }
     guarded(|| match Shim::get_or_start()? {

@@ -15,9 +15,12 @@ pub mod vmm;
 
 use crate::abi::{Outcome, Status};
 use crate::account::Device;
+use crate::cuda;
 use crate::dispatch::Call;
 use crate::reclaim::Wish;
+use crate::table::real;
 use cuota_policy::Bytes;
+use std::sync::atomic::Ordering::Relaxed;
 
 impl<'a> Call<'a> {
     /// `None` for an ordinal that names no device.
@@ -45,7 +48,16 @@ impl<'a> Call<'a> {
     /// Passes on a call that submits work.
     pub fn submit(&self) -> Outcome {
         drop(self.enter()?);
-        self.making_room(|| self.enter().and_then(|_inside| self.forward()))
+        self.making_room(|| self.enter().and_then(|_inside| self.forward()))?;
+        let is_synchronous = |name: &str| {
+            (name.starts_with("cuMemcpy") || name.starts_with("cuMemset"))
+                && !name.ends_with("Async")
+        };
+        if self.shim.sync_memops.load(Relaxed) && is_synchronous(self.entry.name()) {
+            let stream = cuda::explicit_stream(0, self.entry.is_per_thread());
+            return cuda::relaxed(|| real::cuStreamSynchronize(stream)).ok();
+        }
+        Ok(())
     }
 
     pub fn wish(&self, device: &'static Device, bytes: Bytes) -> Wish<'a> {

@@ -69,6 +69,18 @@ impl Library {
     }
 }
 
+/// Whether another copy of this library comes first, as when both the machine and a user preload one.
+/// Only that copy works; this one passes everything on.
+pub fn is_spare_copy() -> bool {
+    static FIRST: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+    let own = crate::api::cuota_version as *mut c_void;
+    if FIRST.load(Relaxed).is_null() {
+        let first = quietly(dlsym::real(libc::RTLD_DEFAULT, c"cuota_version"));
+        FIRST.store(first.map_or(own, NonNull::as_ptr), Relaxed);
+    }
+    FIRST.load(Relaxed) != own
+}
+
 /// What the next library after this one exports as `symbol`.
 pub fn next_export(symbol: &CStr) -> Option<Function> {
     quietly(dlsym::real(libc::RTLD_NEXT, symbol))

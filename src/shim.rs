@@ -45,6 +45,8 @@ pub struct Shim {
     pub sharing: ipc::Sharing,
     pub sleep: eviction::Sleep,
     pub refusals: reclaim::Explained,
+    /// Set where `SYNC_MEMOPS` was asked for and the driver cannot provide it.
+    pub sync_memops: AtomicBool,
     pub trace: Option<Trace>,
 }
 
@@ -177,6 +179,7 @@ impl Shim {
             sharing: ipc::Sharing::default(),
             sleep: eviction::Sleep::default(),
             refusals: reclaim::Explained::default(),
+            sync_memops: AtomicBool::new(false),
             trace: settings.trace.clone().map(Trace::new),
             settings,
         })

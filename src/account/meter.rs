@@ -52,7 +52,7 @@ impl Device {
 
     /// Without a limit to enforce, the housekeeper's looks are enough.
     pub fn refresh_if_limited(&self) {
-        if self.limit.is_some() || self.shim.settings.needs_ledger() {
+        if self.limit.is_some() || self.seat.is_some_and(|(member, _)| member.is_limited()) {
             self.refresh(Look::Cheap);
         }
     }

@@ -96,13 +96,11 @@ pub fn free(call: &Call, addr: u64) -> Outcome {
         let heap = &call.shim.heap;
         // This also fails once the driver has shut down, as frees from static destructors find.
         let current = cuda::current_context()?;
-        let live = || {
-            heap.find(DeviceAddr(addr), false)?
-                .1
-                .filter(|block| block.start.0 == addr)
-        };
-        if GATE.capturing() && live().is_some() {
-            capture::check_unsafe_call()?;
+        if GATE.capturing()
+            && let Some((owner, Some(block))) = heap.find(DeviceAddr(addr), false)
+            && block.start.0 == addr
+        {
+            cuda::within(owner.handle, capture::check_unsafe_call)?;
         }
         match heap.free(call.thread, current, DeviceAddr(addr), Timing::Wait)? {
             Freed::Done => Ok(()),

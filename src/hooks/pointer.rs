@@ -5,6 +5,7 @@ use super::linear::rejected;
 use crate::abi::{Outcome, Ptr, Status, Word};
 use crate::cuda::{self, NOWHERE};
 use crate::dispatch::Call;
+use crate::shim::GATE;
 use crate::table::real;
 use cudarc::driver::sys::CUctx_flags::CU_CTX_SYNC_MEMOPS;
 use cudarc::driver::sys::CUmemorytype::CU_MEMORYTYPE_DEVICE;
@@ -12,7 +13,11 @@ use cudarc::driver::sys::CUpointer_attribute as Attribute;
 use cuota_heap::{Context, Pass};
 use cuota_policy::alloc::{ALIGNMENT, Block};
 use cuota_policy::{Bytes, DeviceAddr};
+use std::sync::atomic::Ordering::Relaxed;
 
+const CONTEXT_FLAGS_SINCE: i32 = 12010;
+
+const ACCESS_FLAGS: u32 = Attribute::CU_POINTER_ATTRIBUTE_ACCESS_FLAGS as u32;
 const CONTEXT: u32 = Attribute::CU_POINTER_ATTRIBUTE_CONTEXT as u32;
 const MEMORY_TYPE: u32 = Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE as u32;
 const P2P_TOKENS: u32 = Attribute::CU_POINTER_ATTRIBUTE_P2P_TOKENS as u32;
@@ -95,6 +100,13 @@ impl Subject<'_> {
             DEVICE_ORDINAL if !self.imported => int.set(self.context.device),
             IPC_CAPABLE if !self.imported => out.set(1),
             HANDLE_TYPES => out.set(0),
+            // Mappings are open to a whole device, but the driver's own blocks only to a context and its peers.
+            ACCESS_FLAGS if !self.imported => {
+                let caller = call.shim.current().map_or(0, |context| context.home());
+                if !call.shim.heap.is_open_to(self.block.start, caller) {
+                    out.set(0);
+                }
+            }
             P2P_TOKENS => self.guard(call),
             _ => {}
         }
@@ -164,7 +176,9 @@ pub fn set_attribute(call: &Call, value: Ptr<u8>, attribute: u32, addr: u64) -> 
     if wanted {
         match call.forward() {
             // Mappings have no such flag. The context's has the same effect on all of its memory.
-            Err(Status::NOT_SUPPORTED) if subject.mapped => sync_whole_context(subject.context)?,
+            Err(Status::NOT_SUPPORTED) if subject.mapped => {
+                sync_whole_context(call, subject.context)?
+            }
             outcome => outcome?,
         }
         subject.guard(call);
@@ -177,7 +191,13 @@ pub fn set_attribute(call: &Call, value: Ptr<u8>, attribute: u32, addr: u64) -> 
     Ok(())
 }
 
-fn sync_whole_context(context: Context) -> Outcome {
+/// An older driver has no such flag either, so the shim then waits after each synchronous copy and fill.
+fn sync_whole_context(call: &Call, context: Context) -> Outcome {
+    if call.shim.driver_version < CONTEXT_FLAGS_SINCE {
+        call.shim.sync_memops.store(true, Relaxed);
+        GATE.bypass();
+        return Ok(());
+    }
     cuda::within(context.handle, || {
         let flags = cuda::ask(real::cuCtxGetFlags)?;
         real::cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS as u32).ok()

@@ -129,6 +129,9 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char, caller: *mu
 
 /// `None` leaves the answer to the real `dlsym`. The last look-up here sets `dlerror` as that would.
 fn answer(handle: *mut c_void, name: &CStr, caller: *mut c_void) -> Option<Option<Function>> {
+    if super::is_spare_copy() {
+        return None;
+    }
     let Some(entry) = Entry::exported_as(name) else {
         note_if_unknown(name);
         return None;

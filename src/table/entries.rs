@@ -292,6 +292,7 @@ entry_points! {
         cuEventRecord (event: Handle, stream: Handle);
         cuEventQuery (event: Handle);
         cuEventDestroy_v2 (event: Handle);
+        cuStreamSynchronize (stream: Handle);
         cuStreamGetCtx (stream: Handle, out: Ptr<Handle>);
         cuStreamIsCapturing (stream: Handle, out: Ptr<u32>);
         cuThreadExchangeStreamCaptureMode (mode: Ptr<u32>);

@@ -161,7 +161,7 @@ impl Gate {
         }
     }
 
-    /// Makes `try_enter` fail from now on. For a forked child, where the gate means nothing.
+    /// Makes `try_enter` fail from now on, so that every call takes the slow way.
     pub fn bypass(&self) {
         self.state.fetch_or(BYPASSED, SeqCst);
     }

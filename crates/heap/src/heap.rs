@@ -157,6 +157,15 @@ impl<D: Driver> Heap<D> {
         Some((pool.context(), found))
     }
 
+    /// Whether `addr` belongs to `context`, or to one that it has peer access to.
+    pub fn is_open_to(&self, addr: DeviceAddr, context: usize) -> bool {
+        let users = self
+            .locate(addr, false)
+            .map_or(0, |(pool, _)| pool.with_peers());
+        self.pools_in(users)
+            .any(|user| user.context().handle == context)
+    }
+
     /// The driver's own block that holds `addr`, in a native pool. With `seal`, it will not be reused.
     pub fn driver_block(&self, addr: DeviceAddr, seal: bool) -> Option<(DeviceAddr, Bytes)> {
         let (pool, _) = self.locate(addr, false)?;

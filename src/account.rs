@@ -1,11 +1,15 @@
 //! This process's account on one device. Memory is charged before the driver gives it and refunded
 //! after the driver has taken it back, so the charge is never below the truth.
 
+mod bounds;
+mod failure;
 mod holding;
 mod identity;
 mod meter;
 mod reserves;
 
+pub use bounds::shared_bounds;
+pub use failure::{Failure, Shortage};
 pub use holding::{Claim, Holding};
 pub use meter::Look;
 pub use reserves::Source;
@@ -15,54 +19,12 @@ use crate::shim::Shim;
 use crate::table::real;
 use crate::{cuda, nvml, say, usage};
 use cudarc::driver::sys::CUdevice_attribute::*;
-use cuota_ledger::{DeviceInfo, Member, Refusal, Seat, View};
+use cuota_ledger::{DeviceInfo, Member, Seat};
 use cuota_policy::Bytes;
 use cuota_policy::floor::Floor;
-use cuota_policy::view::Bounds;
 use once_cell::sync::OnceCell;
 use parking_lot::{Mutex, RwLock};
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-
-/// Which bound has no room.
-#[derive(Clone, Debug)]
-pub enum Shortage {
-    Limit { limit: Bytes },
-    Floor { floor: Bytes, free: Bytes },
-    Group(Box<Refusal>),
-    Device,
-    Host { bound: Bytes },
-}
-
-#[derive(Clone, Debug)]
-pub enum Failure {
-    Short(Shortage),
-    Driver(Status),
-}
-
-impl From<Status> for Failure {
-    fn from(status: Status) -> Self {
-        match status {
-            Status::OUT_OF_MEMORY => Self::Short(Shortage::Device),
-            status => Self::Driver(status),
-        }
-    }
-}
-
-impl From<Shortage> for Failure {
-    fn from(shortage: Shortage) -> Self {
-        Self::Short(shortage)
-    }
-}
-
-impl From<Failure> for Status {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Short(_) => Self::OUT_OF_MEMORY,
-            Failure::Driver(status) => status,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Terms {
@@ -242,79 +204,6 @@ impl Device {
         totals.peak = totals.peak.max(totals.taken());
     }
 
-    /// The bound that the charge has passed, through memory whose size was known only afterwards.
-    pub fn overdraft(&self) -> Option<Shortage> {
-        let overdraft = self.passed_bound();
-        self.overdrawn.store(overdraft.is_some(), Relaxed);
-        overdraft
-    }
-
-    /// An overdraft that was seen before and is still there. Otherwise the program's retry would be
-    /// served from the very memory that was refused.
-    pub fn standing_overdraft(&self) -> Option<Shortage> {
-        self.overdrawn.load(Relaxed).then(|| self.overdraft())?
-    }
-
-    fn passed_bound(&self) -> Option<Shortage> {
-        let taken = self.totals().taken();
-        if let Some(limit) = self.limit.filter(|limit| taken > *limit) {
-            return Some(Shortage::Limit { limit });
-        }
-        let has_floor = self.shim.settings.floor != Floor::default();
-        let bounds = self.bounds(has_floor.then(|| self.free_on_device()).flatten());
-        if let Some(free) = bounds.device_free.filter(|free| *free < bounds.floor) {
-            return Some(Shortage::Floor {
-                floor: bounds.floor,
-                free,
-            });
-        }
-        // Only a charge that is refused says which group it is.
-        let (member, seat) = self.seat.filter(|_| bounds.group_excess > Bytes::ZERO)?;
-        match member.charge(seat, Bytes(1), None) {
-            Ok(()) => {
-                member.refund(seat, Bytes(1));
-                None
-            }
-            Err(refusal) => Some(Shortage::Group(Box::new(refusal))),
-        }
-    }
-
-    pub fn group_view(&self, device_free: Option<Bytes>) -> Option<View> {
-        let (member, seat) = self.seat.filter(|_| !self.shim.settings.observe_only)?;
-        Some(member.view(seat, device_free))
-    }
-
-    pub fn bounds(&self, device_free: Option<Bytes>) -> Bounds {
-        Bounds {
-            floor: device_free.map_or(Bytes::ZERO, |free| self.floor(free)),
-            limit: self.limit,
-            charged: self.totals().charged,
-            ..shared_bounds(self.info.total, device_free, self.group_view(device_free))
-        }
-    }
-
-    /// What could be charged now, without reclaiming anything.
-    pub fn room(&self) -> Bytes {
-        self.bounds(self.free_on_device()).free(Bytes::ZERO)
-    }
-
-    /// The first call fixes what "free at first use" means.
-    pub fn floor(&self, free: Bytes) -> Bytes {
-        let settings = &self.shim.settings;
-        match self.floor.get() {
-            _ if settings.observe_only => Bytes::ZERO,
-            Some(floor) => *floor,
-            None if self.totals().charged == Bytes::ZERO
-                && !self.shim.contexts.any_on(self.ordinal) =>
-            {
-                settings.floor.resolve(self.info.total, free)
-            }
-            None => *self
-                .floor
-                .get_or_init(|| settings.floor.resolve(self.info.total, free)),
-        }
-    }
-
     /// Asks through a context if the device has one, and NVML otherwise. It never creates one.
     pub fn free_on_device(&self) -> Option<Bytes> {
         let memory = self
@@ -341,22 +230,5 @@ impl Device {
 
     pub fn is_integrated(&self) -> bool {
         cuda::attribute(self.ordinal, CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0
-    }
-}
-
-/// The bounds that come from the device and the ledger, without the process's own.
-pub fn shared_bounds(
-    device_total: Bytes,
-    device_free: Option<Bytes>,
-    view: Option<View>,
-) -> Bounds {
-    Bounds {
-        device_total,
-        device_free,
-        group_limit: view.and_then(|view| view.limit),
-        group_room: view.map(|view| view.room),
-        group_excess: view.map_or(Bytes::ZERO, |view| view.over),
-        guaranteed: view.map_or(Bytes::ZERO, |view| view.guaranteed),
-        ..Bounds::default()
     }
 }

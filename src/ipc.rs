@@ -5,6 +5,7 @@
 //! a token, which the importer's shim takes to a socket of the exporter's. Without the shim it is invalid.
 
 mod import;
+mod mapping;
 mod server;
 mod wire;
 

@@ -20,6 +20,7 @@ mod lifecycle;
 mod notes;
 mod nvml;
 mod reclaim;
+mod refusal;
 mod say;
 mod shim;
 mod table;

@@ -1,16 +1,12 @@
-//! What happens between a shortage and a refusal, and the line that explains a refusal.
+//! What happens between a shortage and a refusal.
 
-use crate::abi::{Outcome, Status};
+use crate::abi::Outcome;
 use crate::account::{Device, Failure, Look, Shortage};
-use crate::say;
 use cuota_heap::{Patience, Thread};
-use cuota_ledger::{Cause, describe_neighbours};
+use cuota_ledger::Cause;
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::relocation::Occasion;
-use cuota_policy::floor::Floor;
-use parking_lot::Mutex;
-use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
 /// How long one request waits, in all, for this process's own GPU work to end so that memory can be freed.
@@ -20,9 +16,6 @@ const NEIGHBOUR_PATIENCE: Duration = Duration::from_millis(1500);
 const EVICTION_PATIENCE: Duration = Duration::from_secs(60);
 /// Other threads may take what was reclaimed. Past this many rounds, there really is no room.
 const ROUNDS: usize = 6;
-/// Frameworks probe by failing, so a kind of refusal is explained at most this often.
-const REPEAT_AFTER: Duration = Duration::from_secs(10);
-
 /// What the program asked for.
 #[derive(Clone, Copy)]
 pub struct Wish<'a> {
@@ -159,91 +152,6 @@ impl Wish<'_> {
             }),
         }
     }
-
-    /// Counts and explains a refusal, and returns the code for the program.
-    pub fn give_up(self, failure: Failure) -> Status {
-        if let Failure::Short(shortage) = &failure {
-            let device = self.device;
-            let message = self.describe(shortage);
-            device.activity.count_refusal(device.shim.now_ms());
-            if let Some((member, seat)) = device.seat {
-                let refusal = if let Shortage::Group(refusal) = shortage {
-                    Some(&**refusal)
-                } else {
-                    None
-                };
-                member.count_refusal(seat, refusal, &message);
-            }
-            match device
-                .shim
-                .refusals
-                .due(device.ordinal, shortage)
-                .filter(|_| !device.shim.settings.quiet)
-            {
-                Some(0) => say::line(format_args!("{message}")),
-                Some(unsaid) => say::line(format_args!(
-                    "{message} ({unsaid} more like it were not shown)"
-                )),
-                None => {}
-            }
-        }
-        failure.into()
-    }
-
-    fn describe(self, shortage: &Shortage) -> String {
-        let device = self.device;
-        let reason = match shortage {
-            Shortage::Limit { limit } => format!("CUOTA_MAX is {limit}"),
-            Shortage::Floor { floor, free } => {
-                format!(
-                    "{} keeps {floor} free, and {free} is",
-                    floor_setting(&device.shim.settings.floor)
-                )
-            }
-            Shortage::Group(refusal) => refusal.to_string(),
-            Shortage::Device => format!(
-                "the driver has no room on this device of {}",
-                device.info.total
-            ),
-            Shortage::Host { bound } => {
-                format!("at most {bound} may go to the host (CUOTA_HOST_MAX)")
-            }
-        };
-        let asked = match self.bytes {
-            Bytes::ZERO => self.call.to_owned(),
-            bytes => format!("{} of {bytes}", self.call),
-        };
-        let (totals, report) = (
-            device.totals(),
-            device.shim.heap.report(device.ordinal, false),
-        );
-        let mut message = format!(
-            "out of memory: {asked} on device {}: {reason}; this process holds {} ({} in contexts, code and arrays; {} cached)",
-            device.ordinal,
-            totals.taken(),
-            totals.overhead,
-            report.cached,
-        );
-        let shared = device
-            .seat
-            .filter(|_| !matches!(shortage, Shortage::Limit { .. }));
-        let neighbours = shared
-            .map(|(member, seat)| member.neighbours(seat))
-            .unwrap_or_default();
-        if !neighbours.is_empty() {
-            message += &format!("; also on the device: {}", describe_neighbours(&neighbours));
-        }
-        message
-    }
-}
-
-fn floor_setting(floor: &Floor) -> &'static str {
-    match (floor.free, floor.percent_of_total, floor.percent_of_free) {
-        (Some(_), ..) => "AIS_MINMEM_FREE",
-        (None, Some(_), None) => "AIS_MINMEM_PCT_TOTAL",
-        (None, None, _) => "AIS_MINMEM_PCT_FREE",
-        (None, Some(_), Some(_)) => "the smaller of AIS_MINMEM_PCT_TOTAL and AIS_MINMEM_PCT_FREE",
-    }
 }
 
 /// Other threads claim more than they may end up taking. Returns whether such claims were seen to end.
@@ -254,41 +162,4 @@ fn await_other_claims(device: &Device) -> bool {
     };
     let mut waits = (0..50).map(|_| std::thread::sleep(Duration::from_micros(200)));
     claiming() && waits.any(|()| !claiming())
-}
-
-struct Said {
-    device: u32,
-    kind: Discriminant<Shortage>,
-    at: Instant,
-    unsaid: u64,
-}
-
-/// When each kind of refusal was last explained.
-#[derive(Default)]
-pub struct Explained(Mutex<Vec<Said>>);
-
-impl Explained {
-    /// If this refusal should be explained, how many like it have not been.
-    fn due(&self, device: u32, shortage: &Shortage) -> Option<u64> {
-        let (kind, at) = (discriminant(shortage), Instant::now());
-        let mut all = self.0.lock();
-        let Some(said) = all
-            .iter_mut()
-            .find(|said| (said.device, said.kind) == (device, kind))
-        else {
-            all.push(Said {
-                device,
-                kind,
-                at,
-                unsaid: 0,
-            });
-            return Some(0);
-        };
-        if at - said.at < REPEAT_AFTER {
-            said.unsaid += 1;
-            return None;
-        }
-        said.at = at;
-        Some(std::mem::take(&mut said.unsaid))
-    }
 }

@@ -13,7 +13,7 @@ use crate::notes::Notes;
 use crate::say::{self, log};
 use crate::table::{self, real};
 use crate::trace::Trace;
-use crate::{cuda, eviction, housekeeper, ipc, lifecycle, nvml, reclaim, usage};
+use crate::{cuda, eviction, housekeeper, ipc, lifecycle, nvml, refusal, usage};
 use cuota_heap::{Gate, Heap, Options};
 use cuota_ledger::{FreeMode, Member, PoolMode, Settings, record_startup_failure};
 use once_cell::race::OnceBox;
@@ -44,7 +44,7 @@ pub struct Shim {
     pub handles: Handles,
     pub sharing: ipc::Sharing,
     pub sleep: eviction::Sleep,
-    pub refusals: reclaim::Explained,
+    pub refusals: refusal::Explained,
     /// Set where `SYNC_MEMOPS` was asked for and the driver cannot provide it.
     pub sync_memops: AtomicBool,
     pub trace: Option<Trace>,
@@ -178,7 +178,7 @@ impl Shim {
             handles: Handles::default(),
             sharing: ipc::Sharing::default(),
             sleep: eviction::Sleep::default(),
-            refusals: reclaim::Explained::default(),
+            refusals: refusal::Explained::default(),
             sync_memops: AtomicBool::new(false),
             trace: settings.trace.clone().map(Trace::new),
             settings,

@@ -1,54 +1,27 @@
 //! The importer's side: opening a token, and closing it again.
 
 use super::Sharing;
+use super::mapping::{Mapping, map_pages};
 use super::wire::{self, Offer, Token};
-use crate::abi::{FILE_DESCRIPTOR, Handle, IpcHandle, Outcome, Ptr, Status};
-use crate::account::{Device, Holding, Listing};
-use crate::contexts::Context;
+use crate::abi::{Handle, IpcHandle, Outcome, Ptr, Status};
 use crate::dispatch::Call;
 use crate::hooks::pointer::Subject;
 use crate::shim::Shim;
 use crate::table::real;
-use crate::{backend, cuda, say};
+use crate::{cuda, say};
 use cudarc::driver::sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS;
 use cuota_heap::{Patience, Thread};
-use cuota_policy::alloc::{Block, GRANULE};
+use cuota_policy::alloc::Block;
 use cuota_policy::{Bytes, DeviceAddr};
 use parking_lot::Mutex;
-use rustix::net::{self, RecvFlags};
+use rustix::net::{self};
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 /// How long an exporter, which may be stopped, has to answer.
 const PATIENCE: Duration = Duration::from_secs(10);
-
-/// Another process's pages, mapped side by side. Dropping this unmaps them.
-struct Mapping {
-    base: DeviceAddr,
-    len: Bytes,
-    mapped: Vec<(DeviceAddr, Bytes)>,
-    /// `None` if this process cannot see the device that the pages are on.
-    device: Option<&'static Device>,
-    /// The exporter is charged for the pages while this stays connected, and this process afterwards.
-    exporter: Option<OwnedFd>,
-    inherited: Option<Arc<Holding>>,
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        for (at, len) in &self.mapped {
-            let _best_effort = real::cuMemUnmap(at.0, len.0);
-        }
-        let _best_effort = real::cuMemAddressFree(self.base.0, self.len.0);
-        // Closing would not do: a forked child may have the socket too.
-        self.exporter
-            .iter()
-            .for_each(|socket| _ = net::shutdown(socket, net::Shutdown::Both));
-    }
-}
 
 struct Import {
     handle: IpcHandle,
@@ -118,22 +91,13 @@ impl Sharing {
         })
     }
 
-    /// Pages that outlive their exporter still take memory, so they are charged here from then on.
     pub fn notice_dead_exporters(&self) {
         let mut imports = self.imports.open.lock();
         for mapping in imports
             .values_mut()
             .filter_map(|import| import.mapping.as_mut())
         {
-            let hung_up = |socket: &mut OwnedFd| {
-                net::recv(socket, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK)
-                    .is_ok_and(|(read, _)| read == 0)
-            };
-            if mapping.exporter.take_if(hung_up).is_some() {
-                mapping.inherited = mapping
-                    .device
-                    .map(|device| device.no_claim().hold(mapping.len, Listing::Unlisted));
-            }
+            mapping.inherit_if_orphaned();
         }
     }
 }
@@ -148,7 +112,7 @@ fn call_exporter(token: Token) -> io::Result<(OwnedFd, Offer)> {
     Ok((socket, offer))
 }
 
-fn complain(error: &io::Error) -> Status {
+pub fn complain(error: &io::Error) -> Status {
     let cause = match error.kind() {
         io::ErrorKind::ConnectionRefused => {
             "its exporter has ended, or is in another network namespace".into()
@@ -162,53 +126,6 @@ fn complain(error: &io::Error) -> Status {
     };
     say::line(format_args!("cannot open an IPC handle: {cause}"));
     Status::INVALID_VALUE
-}
-
-fn map_pages(call: &Call, context: &Context, socket: OwnedFd, offer: &Offer) -> Outcome<Mapping> {
-    let shim = call.shim;
-    let mut pages = Vec::new();
-    // Each descriptor is closed at once, so that a large block does not exhaust them.
-    let received = (0..offer.pages).try_for_each(|_| {
-        let (size, descriptor) = wire::receive(&socket).map_err(|error| complain(&error))?;
-        let descriptor = descriptor.ok_or(Status::OPERATING_SYSTEM)?;
-        let handle = cuda::ask(|out| {
-            real::cuMemImportFromShareableHandle(
-                out,
-                descriptor.as_raw_fd() as usize,
-                FILE_DESCRIPTOR,
-            )
-        })?;
-        pages.push((handle, Bytes(u64::from_le_bytes(size))));
-        Ok(())
-    });
-    let mapping = received.and_then(|()| {
-        let len: Bytes = pages.iter().map(|(_, size)| *size).sum();
-        let ordinal =
-            (0..shim.device_count()).find(|ordinal| cuda::uuid(*ordinal) == Ok(offer.device));
-        let mut mapping = Mapping {
-            base: DeviceAddr(cuda::ask(|out| {
-                real::cuMemAddressReserve(out, len.0, GRANULE.0, 0, 0)
-            })?),
-            len,
-            mapped: Vec::new(),
-            device: ordinal.and_then(|ordinal| shim.device(ordinal).ok()),
-            exporter: Some(socket),
-            inherited: None,
-        };
-        let mut at = mapping.base;
-        for (handle, size) in &pages {
-            real::cuMemMap(at.0, size.0, 0, *handle, 0).ok()?;
-            mapping.mapped.push((at, *size));
-            at = at + *size;
-        }
-        backend::set_access(mapping.base, len, &[context.device.ordinal], true)?;
-        Ok(mapping)
-    });
-    // The mappings keep the memory alive.
-    pages
-        .iter()
-        .for_each(|(handle, _)| _ = real::cuMemRelease(*handle));
-    mapping
 }
 
 pub fn open(call: &Call, out: Ptr<u64>, handle: IpcHandle, flags: u32) -> Outcome {

@@ -111,7 +111,9 @@ impl Book {
             }
             std::mem::swap(&mut self.raw, &mut self.fresh);
         }
-        let sweeps = sweep == Sweep::Now || sweep == Sweep::IfDue && self.is_sweep_due();
+        let is_first_look = self.swept_ms == 0;
+        let sweeps =
+            is_first_look || sweep == Sweep::Now || sweep == Sweep::IfDue && self.is_sweep_due();
         if sweeps {
             self.swept_ms = sys::now_ms();
             for (slot, account) in (0..).zip(&mut self.accounts) {

@@ -36,6 +36,15 @@ fn a_child_cannot_touch_its_parents_account_and_can_open_its_own() {
 }
 
 #[test]
+fn the_first_member_after_a_crowd_has_died_counts_none_of_it() {
+    let machine = Machine::new();
+    let mut crowd = machine.launch(&[], "CUOTA_GROUP=g CUOTA_GROUP_MAX=50M");
+    crowd.run("crowd 20");
+    drop(crowd);
+    assert_eq!(machine.member(GROUP).room(), mib(100));
+}
+
+#[test]
 fn exec_ends_the_membership() {
     let machine = Machine::new();
     let local = machine.member(GROUP);

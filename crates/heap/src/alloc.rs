@@ -22,8 +22,7 @@ impl<D: Driver> Heap<D> {
         if !small || pool.handle.load(Acquire) != context || self.gate.capturing() {
             return None;
         }
-        pool.arenas[thread.number % ARENAS]
-            .lock()
+        pool.slabs(thread.number % ARENAS, thread)
             .take(Class::of(size), size)
     }
 
@@ -55,14 +54,14 @@ impl<D: Driver> Heap<D> {
 
     fn alloc_slot(&self, thread: &Thread, pool: &Pool, size: Bytes) -> Allocated<D> {
         let (arena, class) = (thread.number % ARENAS, Class::of(size));
-        if let Some(slot) = pool.arenas[arena].lock().take(class, size) {
+        if let Some(slot) = pool.slabs(arena, thread).take(class, size) {
             return Ok(Some(slot));
         }
         let len = class.span_len();
         let Some(base) = self.obtain(thread, pool, len, Kind::Span, size)? else {
             return Ok(None);
         };
-        let mut slabs = pool.arenas[arena].lock();
+        let mut slabs = pool.slabs(arena, thread);
         let owner = Owner::new(pool.index, arena, slabs.next_id());
         let Some(owner) = owner.filter(|_| SpanMap::can_hold(base, len)) else {
             drop(slabs);

@@ -1,12 +1,12 @@
 //! Freeing: a block is reused only once every context that might be using it has finished its work.
 
+use crate::biased::Turn;
 use crate::gate::Thread;
 use crate::pool::{Care, Pool, PoolSet};
 use crate::span_map::Owner;
 use crate::{Driver, Heap};
 use cuota_policy::DeviceAddr;
 use cuota_policy::alloc::{Block, Ending, Slabs, Span};
-use parking_lot::MutexGuard;
 use std::sync::atomic::Ordering::Acquire;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl<D: Driver> Heap<D> {
         let no_capture = self.gate.no_capture(thread)?;
         wait_for_current().then_some(())?;
         drop(no_capture);
-        let mut slabs = pool.arenas[owner.arena()].lock();
+        let mut slabs = pool.slabs(owner.arena(), thread);
         if let Some(span) = slabs.give(owner.span(), addr).ok()? {
             self.return_span(pool, owner.arena(), slabs, span);
         }
@@ -186,7 +186,7 @@ impl<D: Driver> Heap<D> {
     }
 
     #[cold]
-    fn return_span(&self, pool: &Pool, arena: usize, slabs: MutexGuard<Slabs>, span: Span) {
+    fn return_span(&self, pool: &Pool, arena: usize, slabs: Turn<Slabs>, span: Span) {
         self.unlist(pool, arena, span);
         drop(slabs);
         pool.store.lock().give(span.base, self.now_ms());

@@ -41,7 +41,8 @@ impl Trouble {
     }
 }
 
-/// One thread's flags. Only that thread writes them.
+/// One thread's flags, from its admission to its dismissal. No two threads may use them at once:
+/// the gate and the arenas' locks both rest on that.
 #[derive(Debug, Default)]
 pub struct Thread {
     /// Odd while the thread is inside the gate.

@@ -7,6 +7,8 @@
 mod alloc;
 #[allow(unsafe_code)]
 mod barrier;
+#[allow(unsafe_code)]
+mod biased;
 mod driver;
 mod evict;
 mod fence;

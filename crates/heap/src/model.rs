@@ -10,8 +10,6 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 const FIRST_ADDRESS: DeviceAddr = DeviceAddr(1 << 40);
-/// The addresses of one movable pool.
-const RESERVATION: Bytes = Bytes::gib(4096);
 
 /// What the modelled machine has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +105,9 @@ pub struct Model {
 }
 
 impl Model {
+    /// The addresses of one movable pool.
+    pub const ADDRESSES: Bytes = Bytes::gib(4096);
+
     pub fn new(machine: Machine) -> Self {
         Self {
             machine,
@@ -202,7 +203,7 @@ impl Driver for Model {
 
     fn reserve(&self, _: Context) -> Option<(DeviceAddr, Bytes)> {
         self.machine.virtual_memory.then_some(())?;
-        self.memory_call(|state| (state.addresses(RESERVATION), RESERVATION))
+        self.memory_call(|state| (state.addresses(Self::ADDRESSES), Self::ADDRESSES))
             .ok()
     }
 

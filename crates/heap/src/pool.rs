@@ -1,11 +1,12 @@
 //! The memory of one context. A pool's place in the heap is reused by later contexts, never freed, so
 //! that the fast paths can reach it without counting references.
 
-use crate::Context;
+use crate::biased::{Biased, Turn};
 use crate::fence::{Fence, Parked};
 use crate::relocate::Relocations;
 use crate::span_map::ARENAS;
 use crate::swap::Swap;
+use crate::{Context, Thread};
 use crossbeam_utils::CachePadded;
 use cuota_policy::alloc::relocation::Shape;
 use cuota_policy::alloc::{Movable, Slabs, Store, Trim};
@@ -49,7 +50,7 @@ pub(crate) struct Pool {
     /// The pools whose contexts have peer access to this one.
     pub peers: AtomicU64,
     /// Threads are spread over these, so that they rarely meet.
-    pub arenas: [CachePadded<Mutex<Slabs>>; ARENAS],
+    pub arenas: [CachePadded<Biased<Slabs>>; ARENAS],
     pub store: Mutex<Store>,
     /// Held while pages are made or changed, so that threads that miss together grow the pool once.
     pub plumbing: Mutex<Plumbing>,
@@ -67,6 +68,12 @@ impl Pool {
             handle: self.handle.load(Acquire),
             device: self.device.load(Acquire),
         }
+    }
+
+    /// Each arena is biased towards the thread that has its number.
+    #[inline]
+    pub fn slabs(&self, arena: usize, thread: &Thread) -> Turn<'_, Slabs> {
+        self.arenas[arena].lock_as(arena == thread.number)
     }
 
     pub fn bit(&self) -> PoolSet {

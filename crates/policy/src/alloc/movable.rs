@@ -2,7 +2,8 @@
 //! the 2 MiB granules that are in use.
 //!
 //! Invariants: a granule's `users` counts the blocks whose footprint touches it; a page's `used` counts
-//! its granules that have users; pages never overlap. A page that is being changed is in no table, so
+//! its granules that have users, and `empties` lists it exactly when that is zero; pages never overlap.
+//! A page that is being changed is in no table, so
 //! whoever wants its addresses meanwhile finds them unbacked and waits.
 
 use super::store::{Kind, Trim};
@@ -10,6 +11,7 @@ use super::tlsf::{ExtentId, Tlsf};
 use super::{ALIGNMENT, GRANULE};
 use crate::{Bytes, DeviceAddr};
 use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -62,6 +64,38 @@ pub(super) struct Granule {
     pub page: Option<u32>,
 }
 
+/// The pages that hold nothing, in the order in which a trim takes them.
+#[derive(Debug, Default)]
+struct Empties {
+    /// Those on the host first, then the longest idle, then the highest.
+    order: BTreeSet<(bool, u64, Reverse<u32>)>,
+    on_device: Bytes,
+}
+
+impl Empties {
+    fn set(
+        &mut self,
+        Tenancy {
+            page,
+            idle_since_ms,
+            ..
+        }: &Tenancy,
+        empty: bool,
+    ) {
+        let key = (
+            page.place == Place::Device,
+            *idle_since_ms,
+            Reverse(page.granules.start),
+        );
+        let size = if key.0 { page.size() } else { Bytes::ZERO };
+        if empty && self.order.insert(key) {
+            self.on_device += size;
+        } else if !empty && self.order.remove(&key) {
+            self.on_device -= size;
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Movable {
     base: DeviceAddr,
@@ -71,6 +105,7 @@ pub struct Movable {
     /// Reaches only as far as addresses have been used.
     granules: Vec<Granule>,
     pub(super) pages: FxHashMap<u32, Tenancy>,
+    empties: Empties,
     /// The granules under each block that is known outside the process.
     pub(super) guards: FxHashMap<DeviceAddr, Granules>,
     held: Bytes,
@@ -90,6 +125,7 @@ impl Movable {
             starts: BTreeSet::new(),
             granules: Vec::new(),
             pages: FxHashMap::default(),
+            empties: Empties::default(),
             guards: FxHashMap::default(),
             held: Bytes::ZERO,
             in_use: 0,
@@ -121,7 +157,7 @@ impl Movable {
     }
 
     pub fn cached(&self) -> Bytes {
-        self.empty_pages().map(|empty| empty.page.size()).sum()
+        self.empties.on_device
     }
 
     /// Bytes of pages that are not on the device.
@@ -158,11 +194,14 @@ impl Movable {
             used,
             idle_since_ms: now_ms,
         };
+        self.empties.set(&tenancy, used == 0);
         self.pages.insert(tenancy.page.granules.start, tenancy);
     }
 
     pub fn remove(&mut self, first: u32) -> Option<Page> {
-        let page = self.pages.remove(&first)?.page;
+        let tenancy = self.pages.remove(&first)?;
+        self.empties.set(&tenancy, false);
+        let page = tenancy.page;
         if page.place == Place::Device {
             self.held -= page.size();
         }
@@ -197,16 +236,8 @@ impl Movable {
 
     /// The first granule of the empty page that `trim` asks for next: the longest idle.
     pub fn victim(&self, trim: Trim) -> Option<u32> {
-        let mut empty = self.pages.values().filter(|tenancy| tenancy.used == 0);
-        let wasted = empty.find(|tenancy| tenancy.page.place != Place::Device);
-        let idlest = || {
-            let rank =
-                |empty: &&Tenancy| (empty.idle_since_ms, u32::MAX - empty.page.granules.start);
-            let idlest = self.empty_pages().min_by_key(rank)?;
-            trim.takes(self.cached(), idlest.idle_since_ms)
-                .then_some(idlest)
-        };
-        Some(wasted.or_else(idlest)?.page.granules.start)
+        let &(on_device, idle_since_ms, Reverse(first)) = self.empties.order.first()?;
+        (!on_device || trim.takes(self.cached(), idle_since_ms)).then_some(first)
     }
 
     pub(super) fn take(&mut self, size: Bytes, kind: Kind) -> Option<(DeviceAddr, ExtentId, bool)> {
@@ -221,6 +252,9 @@ impl Movable {
             self.in_use += first_user;
             match granule.page.and_then(|first| self.pages.get_mut(&first)) {
                 Some(tenancy) => {
+                    if tenancy.used == 0 {
+                        self.empties.set(tenancy, false);
+                    }
                     tenancy.used += first_user;
                     backed &= tenancy.page.granted;
                 }
@@ -253,6 +287,9 @@ impl Movable {
             if let Some(tenancy) = granule.page.and_then(|first| self.pages.get_mut(&first)) {
                 tenancy.used -= 1;
                 tenancy.idle_since_ms = now_ms;
+                if tenancy.used == 0 {
+                    self.empties.set(tenancy, true);
+                }
             }
         }
     }
@@ -271,8 +308,12 @@ impl Movable {
     }
 
     pub(super) fn empty_pages(&self) -> impl Iterator<Item = &Tenancy> {
-        let tenancies = self.pages.values();
-        tenancies.filter(|tenancy| tenancy.used == 0 && tenancy.page.place == Place::Device)
+        let on_device = self
+            .empties
+            .order
+            .iter()
+            .filter(|(on_device, ..)| *on_device);
+        on_device.filter_map(|(.., Reverse(first))| self.pages.get(first))
     }
 
     fn granules_mut(&mut self, range: &Granules) -> &mut [Granule] {

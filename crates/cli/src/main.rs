@@ -12,6 +12,7 @@ mod manual;
 mod metrics;
 mod output;
 mod procfs;
+mod replay;
 mod report;
 mod request;
 mod run;

@@ -1,0 +1,161 @@
+"""The measures of scripts/bench. Each yields rows whose figures come from one run."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from harness.machine import COMMAND, MIB, ROOT, SHIM, Machine
+
+PROGRAMS = ROOT / "target/bench"
+POOLS = ("native", "movable")
+MEMBERS = 256
+
+
+@dataclass
+class Options:
+    traces: Path | None
+    other: Path | None
+
+
+@dataclass
+class Row:
+    measure: str
+    figure: float
+    detail: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+
+Figures = dict[str, float]
+Trial = Callable[[], Figures]
+
+
+def trial(machine: Machine, program: str, *arguments: object, **variables: Any) -> Trial:
+    command = [PROGRAMS / program, *arguments]
+    return lambda: json.loads(machine.run(command, timeout=600, **variables).ok().stdout)
+
+
+def in_turns(*trials: Trial, times: int = 3) -> list[Figures]:
+    """Each trial's least figures. Taking turns spreads the machine's other work over all."""
+    rounds = [[run() for run in trials] for _ in range(times)]
+    return [
+        {name: min(figures[name] for figures in runs) for name in runs[0]}
+        for runs in zip(*rounds, strict=True)
+    ]
+
+
+def ratio(measure: str, ns: float, base_ns: float, **target: float) -> Row:
+    scale, unit = (1e6, "ms") if base_ns > 1e5 else (1, "ns")
+    return Row(measure, ns / base_ns, f"{ns / scale:.4g} / {base_ns / scale:.4g} {unit}", **target)
+
+
+def pairs(machine: Machine, options: Options) -> Iterator[Row]:
+    for live in 1, 1000, 100_000:
+        name = f"pair at {live:,} live"
+        *pooled, deferred, lockless = in_turns(
+            *(trial(machine, "pairs", live, 40, CUOTA_POOL=pool) for pool in POOLS),
+            trial(machine, "pairs", live, 20, CUOTA_FREE="deferred"),
+            trial(machine, "pairs", live, 40, "glibc", shim=False),
+        )
+        for pool, got in zip(POOLS, pooled, strict=True):
+            yield ratio(f"{name}, {pool} / glibc", got["cuda_ns"], got["glibc_ns"], at_most=1)
+        native_ns = pooled[0]["cuda_ns"]
+        yield ratio(f"{name}, native / glibc without threads", native_ns, lockless["glibc_ns"])
+        yield ratio(f"{name}, deferred / glibc", deferred["cuda_ns"], deferred["glibc_ns"])
+        share = 100 * max(got["driver_share"] for got in pooled)
+        yield Row(f"{name}, % of calls reaching the driver", share, "the worse pool", at_most=1)
+        if options.other:
+            got = trial(machine, "pairs", live, 2, LD_PRELOAD=options.other)()
+            yield ratio(f"{name}, {options.other.name} / native", got["cuda_ns"], native_ns)
+
+
+def threads(machine: Machine, _: Options) -> Iterator[Row]:
+    [got] = in_turns(trial(machine, "threads", 60))
+    crossed_ns = got["crossed_ns"]
+    yield ratio("throughput, two threads / one", got["one_ns"], got["two_ns"], at_least=1.7)
+    yield ratio("pair freed by the other thread / by its own", crossed_ns, got["one_ns"])
+    yield ratio(
+        "pair freed by the other thread / glibc's", crossed_ns, got["crossed_glibc_ns"], at_most=1
+    )
+
+
+def group(machine: Machine, _: Options) -> Iterator[Row]:
+    with Machine(CUSIM_DEVICES="80GiB", CUOTA_GROUP="bench", CUOTA_GROUP_MAX="64GiB") as crowd:
+        for member in [crowd.spawn([PROGRAMS / "member"]) for _member in range(MEMBERS - 1)]:
+            if not (member.stdout and member.stdout.readline()):
+                raise RuntimeError(f"a member did not start: {member.communicate()[1]}")
+        both = [trial(where, "pairs", 1000, 60) for where in (crowd, machine)]
+        among, alone = (got["cuda_ns"] for got in in_turns(*both, times=5))
+    yield ratio(f"pair in a group of {MEMBERS} / alone", among, alone, at_most=1.05)
+
+
+def launch(machine: Machine, options: Options) -> Iterator[Row]:
+    setups: dict[str, dict[str, object]] = {pool: {"CUOTA_POOL": pool} for pool in POOLS}
+    if options.other:
+        setups[options.other.name] = {"LD_PRELOAD": options.other}
+    everyone = [{"LD_PRELOAD": None}, *setups.values()]
+    bare, *rest = in_turns(
+        *(trial(machine, "launch", CUSIM_EMPTY_LAUNCH=1, **setup) for setup in everyone)
+    )
+    for name, got in zip(setups, rest, strict=True):
+        target = {"at_most": 2.5} if name in POOLS else {}
+        yield ratio(f"launch, {name} / empty call", got["launch_ns"], bare["launch_ns"], **target)
+
+
+def start_up(machine: Machine, options: Options) -> Iterator[Row]:
+    for library in filter(None, (SHIM, options.other)):
+        got = trial(machine, "start_up", library, PROGRAMS / "libempty.so", shim=False)()
+        name = f"start-up, {library.name} / empty library"
+        target = {"at_most": 1.1} if library == SHIM else {}
+        yield ratio(name, got["first_ns"], got["second_ns"], **target)
+
+
+def host_memory(machine: Machine, _: Options) -> Iterator[Row]:
+    for pool in POOLS:
+        got = trial(machine, "host_memory", CUOTA_POOL=pool)()
+        yield Row(f"host bytes a live block, {pool}", got["usual"], "100,000 live", at_most=64)
+        growth = got["long"] / got["usual"]
+        yield Row(f"host bytes, ten runs / one, {pool}", growth, "1,000,000 pairs", at_most=1.05)
+
+
+def suspend(machine: Machine, _: Options) -> Iterator[Row]:
+    got = trial(machine, "suspend", CUOTA_POOL="movable")()
+    name = "suspend and resume / copy there and back"
+    yield ratio(f"{name}, new buffers", got["cycle_ns"], got["new_ns"], at_most=1.5)
+    yield ratio(f"{name}, kept buffers", got["cycle_ns"], got["kept_ns"])
+
+
+def traces(machine: Machine, options: Options) -> Iterator[Row]:
+    def replay(path: Path, *flags: object) -> dict[str, Any]:
+        command = [COMMAND, "replay", "--json", *flags, path]
+        found = json.loads(machine.run(command, shim=False, timeout=3600).ok().stdout)
+        return {**found, **{pool["pool"]: pool for pool in found["pools"]}}
+
+    if not options.traces:
+        return
+    logs = [path for path in options.traces.iterdir() if {".trace", ".csv"} & {*path.suffixes}]
+    if not logs:
+        raise SystemExit(f"bench: no .trace or .csv file, gzipped or not, in {options.traces}")
+    free = {path: replay(path) for path in sorted(logs)}
+    limits = {path: got["off"]["peak_held"] * 103 // 100 + 16 * MIB for path, got in free.items()}
+    tight = {path: replay(path, "--max", limit) for path, limit in limits.items()}
+    for pool, most_held, most_calls in ("native", 1.18, 2.5), ("movable", 1.05, 1.5):
+        held = [got[pool]["peak_held"] / got["peak_live"] for got in free.values()]
+        calls = [100 * got[pool]["driver_calls"] / got["events"] for got in free.values()]
+        for path, its_held, its_calls in zip(free, held, calls, strict=True):
+            spare = (limits[path] - free[path][pool]["smallest_limit"]) // MIB
+            detail = f"{its_calls:.2f}% calls, {spare} MiB to spare under the tight limit"
+            yield Row(f"  {path.name}, {pool}: held / live", its_held, detail)
+        refusals = sum(got[pool]["refusals"] for got in tight.values())
+        yield Row(f"traces, {pool}: held / live", geometric_mean(held), "model", at_most=most_held)
+        yield Row(f"traces, {pool}: % driver calls", geometric_mean(calls), "model", at_most=most_calls)
+        yield Row(f"traces, {pool}: refusals under the tight limit", refusals, "model", at_most=0)
+
+
+MEASURES = {
+    measure.__name__.replace("_", "-"): measure
+    for measure in (pairs, threads, group, launch, start_up, host_memory, suspend, traces)
+}

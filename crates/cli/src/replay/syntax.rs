@@ -1,0 +1,255 @@
+//! The lines of a log: RMM's CSV, also after a spreadsheet, and `a ID BYTES` with `f ID`.
+
+use cuota_policy::Bytes;
+use std::time::Duration;
+
+/// No GPU comes near it, and the model's addresses must hold several.
+const LARGEST_REQUEST: Bytes = Bytes::gib(1024);
+
+/// Blocks are named by the log's own numbers: pointers or ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Allocate(u64, Bytes),
+    Free(u64),
+    Failure,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub action: Action,
+    /// Since midnight.
+    pub time: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Columns {
+    delimiter: char,
+    count: usize,
+    time: Option<usize>,
+    action: usize,
+    pointer: usize,
+    size: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syntax {
+    Csv(Columns),
+    Letters,
+}
+
+const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
+
+impl Syntax {
+    /// The syntax of a log whose header, or first event, is `line`.
+    pub fn of(line: &str) -> Option<Self> {
+        let header = DELIMITERS
+            .into_iter()
+            .find_map(|delimiter| Columns::of(line, delimiter));
+        let mut words = words(line);
+        let lettered = matches!(words.next(), Some("a" | "f" | "A" | "F"))
+            && words.next().is_some_and(|id| id.parse::<u64>().is_ok());
+        header.map(Self::Csv).or(lettered.then_some(Self::Letters))
+    }
+
+    /// `Ok(None)` for a line with no event in it. An error is the cause, for a person.
+    pub fn read(&self, line: &str) -> Result<Option<Row>, String> {
+        if words(line).next().is_none_or(|word| word.starts_with('#')) {
+            return Ok(None);
+        }
+        match self {
+            Self::Csv(columns) => columns.read(line),
+            Self::Letters => letters(line).map(|action| Some(Row { action, time: None })),
+        }
+    }
+
+    /// Whether a line that parses could still have lost the end of a number that matters.
+    pub fn ends_in_a_figure(&self) -> bool {
+        match self {
+            Self::Csv(columns) => columns.size.max(columns.pointer) + 1 == columns.count,
+            Self::Letters => true,
+        }
+    }
+}
+
+impl Columns {
+    fn of(line: &str, delimiter: char) -> Option<Self> {
+        let names: Vec<&str> = fields(line, delimiter).collect();
+        let column = |name| {
+            names
+                .iter()
+                .position(|other| other.eq_ignore_ascii_case(name))
+        };
+        Some(Self {
+            delimiter,
+            count: names.iter().rposition(|name| !name.is_empty())? + 1,
+            time: column("time"),
+            action: column("action")?,
+            pointer: column("pointer")?,
+            size: column("size")?,
+        })
+    }
+
+    fn read(&self, line: &str) -> Result<Option<Row>, String> {
+        let fields: Vec<&str> = fields(line, self.delimiter).collect();
+        let stray = fields
+            .iter()
+            .skip(self.count)
+            .any(|field| !field.is_empty());
+        if fields.len() < self.count || stray {
+            let (found, count) = (fields.len(), self.count);
+            return Err(format!("{found} fields where the header has {count}"));
+        }
+        let pointer = || pointer(fields[self.pointer]);
+        let action = match fields[self.action].to_ascii_lowercase().as_str() {
+            "allocate" => Action::Allocate(pointer()?, size(fields[self.size], self.delimiter)?),
+            "free" => Action::Free(pointer()?),
+            "allocate failure" => Action::Failure,
+            // Logs that were joined repeat the header.
+            "action" => return Ok(None),
+            other => {
+                return Err(format!(
+                    "the action {other:?} is not allocate, free or allocate failure"
+                ));
+            }
+        };
+        // RMM logs requests for no bytes, which get the null pointer.
+        if matches!(action, Action::Allocate(0, Bytes::ZERO) | Action::Free(0)) {
+            return Ok(None);
+        }
+        let time = self.time.and_then(|column| time_of_day(fields[column]));
+        Ok(Some(Row { action, time }))
+    }
+}
+
+fn fields(line: &str, delimiter: char) -> impl Iterator<Item = &str> {
+    let mut quoted = false;
+    let split = line.split(move |character| {
+        quoted ^= character == '"';
+        character == delimiter && !quoted
+    });
+    split.map(|field| {
+        field
+            .trim()
+            .trim_matches('"')
+            .trim_start_matches('\'')
+            .trim()
+    })
+}
+
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    let apart = |character: char| {
+        character.is_whitespace() || character == '"' || DELIMITERS.contains(&character)
+    };
+    line.split(apart).filter(|word| !word.is_empty())
+}
+
+fn letters(line: &str) -> Result<Action, String> {
+    let event = line.split_once('#').map_or(line, |(event, _comment)| event);
+    let id = |id: &str| {
+        id.parse()
+            .map_err(|_| format!("the id {id:?} is not a whole number"))
+    };
+    match words(event).collect::<Vec<_>>()[..] {
+        ["a" | "A", block, bytes] => Ok(Action::Allocate(id(block)?, size(bytes, ' ')?)),
+        ["f" | "F", block] => Ok(Action::Free(id(block)?)),
+        _ => Err("expected `a ID BYTES` or `f ID`".into()),
+    }
+}
+
+fn pointer(text: &str) -> Result<u64, String> {
+    let number = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None if text == "(nil)" => Ok(0),
+        None => text.parse(),
+    };
+    number.map_err(|_| format!("the pointer {text:?} is not an address such as 0x7f3a00000000"))
+}
+
+fn size(text: &str, delimiter: char) -> Result<Bytes, String> {
+    let size = text.parse().or_else(|_| formatted(text, delimiter));
+    match size.map_err(|cause| format!("the size {text:?} {cause}"))? {
+        size if Bytes(size) > LARGEST_REQUEST => Err(format!(
+            "the size {text} is above the {LARGEST_REQUEST} that can be replayed"
+        )),
+        size => Ok(Bytes(size)),
+    }
+}
+
+/// A whole number that a spreadsheet has given thousands separators or decimals.
+fn formatted(text: &str, delimiter: char) -> Result<u64, &'static str> {
+    const NOT_A_SIZE: &str = "is not a whole number of bytes";
+    if text.to_ascii_lowercase().contains("e+") {
+        return Err("has been rounded by a spreadsheet; format the column as a plain number");
+    }
+    let is_mark = |character: char| ".,'’_".contains(character) || character.is_whitespace();
+    let mut groups: Vec<&str> = text.split(is_mark).collect();
+    let marks: Vec<&str> = text.matches(is_mark).collect();
+    if let [.., mark @ ("." | ",")] = marks[..]
+        && let [first, .., last] = groups[..]
+        && last.bytes().all(|digit| digit == b'0')
+        && marks.iter().filter(|other| **other == mark).count() == 1
+    {
+        if last.len() != 3 || first.len() > 3 || marks.len() > 1 {
+            groups.pop();
+        } else if (mark, delimiter) != (",", ',') {
+            return Err("could have thousands or decimals; format the column as a plain number");
+        }
+    }
+    let grouped = groups.len() == 1
+        || (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
+    groups
+        .concat()
+        .parse()
+        .ok()
+        .filter(|_| grouped)
+        .ok_or(NOT_A_SIZE)
+}
+
+/// `None` for what a spreadsheet leaves of a time, such as `07:21.5`.
+fn time_of_day(text: &str) -> Option<Duration> {
+    let (hours, rest) = text.split_once(':')?;
+    let (minutes, seconds) = rest.split_once(':')?;
+    let minutes =
+        u64::from(hours.parse::<u8>().ok()?) * 60 + u64::from(minutes.parse::<u8>().ok()?);
+    let seconds = seconds
+        .replace(',', ".")
+        .parse()
+        .ok()
+        .filter(|seconds| (0.0..61.0).contains(seconds))?;
+    Some(Duration::from_secs(minutes * 60) + Duration::from_secs_f64(seconds))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_formatted_size_is_read_only_where_it_can_mean_one_thing() {
+        for text in [
+            "1048576",
+            "1,048,576",
+            "1.048.576",
+            "1\u{a0}048\u{a0}576",
+            "1048576.0",
+            "1.048.576,00",
+        ] {
+            assert_eq!(size(text, ';'), Ok(Bytes::mib(1)), "{text}");
+        }
+        assert_eq!(size("1.024", ';'), Ok(Bytes(1024)));
+        assert_eq!(size("512,000", ','), Ok(Bytes(512_000)));
+        assert_eq!(size("4096.000", ','), Ok(Bytes(4096)));
+        for text in [
+            "512.000",
+            "512,000",
+            "1.07E+09",
+            "1.5",
+            "-4",
+            "",
+            ".",
+            "12,34",
+            "99999999999999",
+        ] {
+            assert!(size(text, ';').is_err(), "{text}");
+        }
+    }
+}

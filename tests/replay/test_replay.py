@@ -1,0 +1,180 @@
+import gzip
+import json
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+from harness.machine import COMMAND, MIB
+
+HEADER = "Thread,Time,Action,Pointer,Size,Stream"
+# Peak live is 7 MiB and 1,024 bytes; the plain driver then holds 4 + 4 + 2 MiB.
+ROWS = [
+    "71,23:59:59.900000,allocate,0x7f0000000000,3145728,0x0",
+    "71,23:59:59.950000,allocate,0x7f0000400000,1024,0x0",
+    "72,00:00:00.000100,allocate failure,(nil),99000000000,0x0",
+    "72,00:00:00.100000,allocate,(nil),0,0x0",
+    "72,00:00:00.200000,allocate,0x7f0000600000,4194304,0x55d0",
+    "71,00:00:00.300000,free,0x7f0000000000,3145728,0x0",
+    "71,00:00:00.400000,free,0x7f0000600000,4194304,0x55d0",
+]
+CSV = "\n".join([HEADER, *ROWS]) + "\n"
+LETTERS = "# a comment\na 0 3145728\na 1 1024\na 2 4194304\nf 0\nf 2\n"
+
+
+@pytest.fixture
+def replay(machine):
+    def run(log, *flags, name="log"):
+        path = machine.folder / name
+        path.write_bytes(log.encode() if isinstance(log, str) else log)
+        return machine.run([COMMAND, "replay", path, *flags], shim=False)
+
+    return run
+
+
+def found(outcome):
+    return json.loads(outcome.ok().stdout)
+
+
+def pool(summary, name):
+    return next(pool for pool in summary["pools"] if pool["pool"] == name)
+
+
+def fragmenting_log():
+    lines = [f"a {block} {2 * MIB}" for block in range(128)]
+    lines += [f"f {block}" for block in range(128) if block % 8]
+    return "\n".join([*lines, f"a 200 {200 * MIB}", ""])
+
+
+def test_a_log_is_summed_up_as_worked_out_by_hand(replay):
+    summary = found(replay(CSV, "--json"))
+    assert (summary["events"], summary["allocations"], summary["warnings"]) == (5, 3, [])
+    assert (summary["peak_live"], summary["recorded_failures"]) == (7 * MIB + 1024, 1)
+    limits = {pool["pool"]: pool["smallest_limit"] // MIB for pool in summary["pools"]}
+    assert limits == {"off": 10, "native": 10, "movable": 8}
+    assert (pool(summary, "off")["driver_calls"], pool(summary, "native")["driver_calls"]) == (5, 3)
+    assert found(replay(LETTERS, "--json")) == {**summary, "recorded_failures": 0}
+
+
+SAVED_FORMS = {
+    "gzip": gzip.compress(CSV.encode()),
+    "two gzip members": gzip.compress(CSV[:99].encode()) + gzip.compress(CSV[99:].encode()),
+    "windows": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": CSV.replace("\n", "\r"),
+    "unicode text": CSV.replace(",", "\t").encode("utf-16"),
+    "german": CSV.replace(",", ";").replace(".", ",").replace("3145728", "3.145.728"),
+    "thousands": CSV.replace("3145728", '"3,145,728"').replace("1024", '"1,024"'),
+    "decimals": CSV.replace("1024", "1024.0"),
+    "times as minutes": CSV.replace("23:59:", "59:").replace("00:00:", "00:"),
+    "title and empty rows": "Run 7,,,,,\n,,,,,\n" + CSV.replace("\n", ",,\n,,,,,\n"),
+    "columns reversed": "".join(",".join(row.split(",")[::-1]) + "\n" for row in [HEADER, *ROWS]),
+    "no last line end": CSV.rstrip(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_a_log_gives_the_same_result_however_it_was_saved(replay, form):
+    assert found(replay(SAVED_FORMS[form], "--json")) == found(replay(CSV, "--json"))
+
+
+@pytest.mark.parametrize(
+    ("log", "message"),
+    [
+        (CSV.replace("4194304", "4.19E+06"), 'line 6: the size "4.19E+06" has been rounded'),
+        (CSV.replace("1024", "1,024"), "line 3: 7 fields where the header has 6"),
+        (CSV.replace("0x7f0000400000", "1.4E+14"), 'line 3: the pointer "1.4E+14"'),
+        (CSV.replace("free", "\x1b[2J"), "line 7: the action"),
+        (LETTERS.replace("f 0", "f"), "line 5: expected `a ID BYTES` or `f ID`"),
+        ("a 1 99999999999999\n", "line 1: the size 99999999999999 is above the 1 TiB"),
+        (HEADER + "\n", "holds no allocation"),
+        ("", "found neither a header"),
+        ("x" * 200_000, "line 1: too long"),
+    ],
+    ids=range(9),
+)
+def test_what_cannot_be_read_is_named_with_its_line(replay, log, message):
+    outcome = replay(log)
+    assert (outcome.status, outcome.stdout) == (1, "")
+    assert message in outcome.stderr
+    assert "\x1b" not in outcome.stderr
+
+
+def test_a_log_cut_anywhere_in_a_row_gives_the_rows_before_and_says_so(replay):
+    whole = "\n".join([HEADER, *ROWS[:2]]) + "\n"
+    expected = found(replay(whole, "--json"))["pools"]
+    for length in range(1, ROWS[4].rindex(",") + 1):
+        summary = found(replay(whole + ROWS[4][:length], "--json"))
+        assert summary["pools"] == expected
+        assert summary["warnings"][0].startswith("line 4: the log looks cut short")
+
+
+def test_cut_compressed_data_gives_what_came_before_and_says_so(replay):
+    sizes = random.Random(1)
+    log = "".join(f"a {block} {sizes.randrange(1, 9999)}\nf {block}\n" for block in range(20_000))
+    packed = gzip.compress(log.encode())
+    summary = found(replay(packed[: len(packed) // 2], "--json"))
+    assert 10_000 < summary["events"] < 30_000
+    assert "compressed data ends early" in summary["warnings"][0]
+
+
+def test_rows_that_were_sorted_or_lost_are_pointed_out(replay):
+    shuffled = CSV.replace("00:00:00.3", "23:00:00.3") + ROWS[1] + "\n" + ROWS[5] + "\n"
+    warnings = replay(shuffled).ok().stderr
+    assert "line 7: time runs backwards" in warnings
+    assert "line 9: a live block is allocated again" in warnings
+    assert "line 10: a free of a block that is not live" in warnings
+
+
+def test_the_smallest_limit_is_enough_and_two_mebibytes_less_is_not(replay):
+    draw = random.Random(2)
+    lines, live = [], []
+    for block in range(1500):
+        lines.append(f"a {block} {int(2 ** draw.uniform(6, 24))}\n")
+        live.append(block)
+        if len(live) > 60:
+            lines.append(f"f {live.pop(draw.randrange(len(live)))}\n")
+    log = "".join(lines)
+    for each in found(replay(log, "--json"))["pools"]:
+        enough, short = (
+            pool(found(replay(log, "--json", "--max", limit)), each["pool"])
+            for limit in (each["smallest_limit"], each["smallest_limit"] - 2 * MIB)
+        )
+        assert enough["refusals"] == 0 < short["refusals"]
+        assert enough["peak_held"] <= each["smallest_limit"]
+
+
+def test_a_log_can_come_through_a_pipe(machine, replay):
+    process = machine.spawn([COMMAND, "replay", "-"], shim=False)
+    assert process.communicate(CSV) == (replay(CSV).ok().stdout, "")
+
+
+def test_the_page_never_replaces_the_log(machine, replay):
+    assert replay(CSV, "--html", machine.folder / "log").status == 1
+    assert (machine.folder / "log").read_text() == CSV
+
+
+def test_the_page_marks_relocations_and_refusals_and_keeps_the_name_as_text(machine, replay):
+    page = machine.folder / "page.html"
+    log = fragmenting_log() + f"a 201 {100 * MIB}\n"
+    replay(log, "--max", "256MiB", "--html", page, name="<img src=x>.trace").ok()
+    markup = page.read_text()
+    if browser := shutil.which("chromium"):
+        flags = [
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            f"--user-data-dir={machine.folder / 'profile'}",
+            *(["--no-sandbox"] if os.geteuid() == 0 else []),
+        ]
+        command = [browser, *flags, "--dump-dom", page.as_uri()]
+        markup = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    assert markup.count("<svg") == 4
+    assert markup.count("<title>1 refused</title>") == 3
+    assert "MiB relocated</title>" in markup
+    assert "&lt;img src=x&gt;.trace" in markup
+    assert not any(part in markup for part in ("<img", "<script", "href", "url("))

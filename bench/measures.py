@@ -73,7 +73,7 @@ def pairs(machine: Machine, options: Options) -> Iterator[Row]:
 
 
 def threads(machine: Machine, _: Options) -> Iterator[Row]:
-    [got] = in_turns(trial(machine, "threads", 60))
+    [got] = in_turns(trial(machine, "threads", 200))
     crossed_ns = got["crossed_ns"]
     yield ratio("throughput, two threads / one", got["one_ns"], got["two_ns"], at_least=1.7)
     yield ratio("pair freed by the other thread / by its own", crossed_ns, got["one_ns"])

@@ -3,7 +3,7 @@
 #include "churn.h"
 #include <cusim.h>
 
-enum { PAIRS = 20000 };
+enum { PAIRS = 10000 };
 
 int main(int argc, char **argv) {
     MUST(argc >= 3);
@@ -14,8 +14,9 @@ int main(int argc, char **argv) {
         start_cuda();
     struct churn host = start_churn(GLIBC, live);
     struct churn device = start_churn(with_cuda ? CUDA : GLIBC, with_cuda ? live : 1);
-    /* The first rounds are faster for glibc, whose heap is not yet fragmented. */
-    run_churn(GLIBC, &host, 2 * live);
+    /* Both are measured once their heaps have been fragmented. */
+    run_churn(GLIBC, &host, live);
+    run_churn(with_cuda ? CUDA : GLIBC, &device, live);
     double glibc_ns = 0, cuda_ns = 0;
     for (uint32_t round = 0; round < rounds; round++) {
         keep_least(&glibc_ns, run_churn(GLIBC, &host, PAIRS));
@@ -25,7 +26,7 @@ int main(int argc, char **argv) {
     uint64_t reached = cusim_calls("cuMemAlloc,cuMemFree,cuMemCreate,cuMemRelease,cuMemMap,"
                                    "cuMemUnmap,cuMemSetAccess");
     printf("{\"cuda_ns\": %f, \"glibc_ns\": %f, \"driver_share\": %g}\n", cuda_ns, glibc_ns,
-           (double)reached / (live + 2.0 * rounds * PAIRS));
+           (double)reached / (3.0 * live + 2.0 * rounds * PAIRS));
     free(host.blocks);
     free(device.blocks);
     return 0;

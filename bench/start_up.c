@@ -1,9 +1,14 @@
-/* start_up LIBRARY LIBRARY: nanoseconds to run /bin/true with each preloaded, in turns. */
+/* start_up LIBRARY LIBRARY: processor nanoseconds to run /bin/true with each preloaded, in turns. */
 #include "bench.h"
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
-enum { ROUNDS = 1000 };
+enum { ROUNDS = 500 };
+
+static double ns_of(struct timeval time) {
+    return (double)time.tv_sec * 1e9 + (double)time.tv_usec * 1e3;
+}
 
 static int by_value(const void *left, const void *right) {
     double difference = *(const double *)left - *(const double *)right;
@@ -19,10 +24,10 @@ int main(int argc, char **argv) {
     for (int turn = 0; turn < 2 * ROUNDS; turn++) {
         pid_t child;
         int status;
-        double began = now_ns();
+        struct rusage used;
         MUST(posix_spawn(&child, command[0], NULL, NULL, command, environments[turn % 2]) == 0);
-        MUST(waitpid(child, &status, 0) == child && status == 0);
-        times_ns[turn % 2][turn / 2] = now_ns() - began;
+        MUST(wait4(child, &status, 0, &used) == child && status == 0);
+        times_ns[turn % 2][turn / 2] = ns_of(used.ru_utime) + ns_of(used.ru_stime);
     }
     for (int which = 0; which < 2; which++)
         qsort(times_ns[which], ROUNDS, sizeof(double), by_value);

@@ -11,7 +11,7 @@ enum { ROUNDS = 7, BYTES = 256 << 20 };
 
 static double copy_through_new_buffers(CUdeviceptr *block) {
     void *host;
-    double began = now_ns();
+    double began = read_ns(CLOCK_PROCESS_CPUTIME_ID);
     OK(cuMemAllocHost(&host, BYTES));
     OK(cuMemcpyDtoH(host, *block, BYTES));
     OK(cuMemFree(*block));
@@ -20,7 +20,7 @@ static double copy_through_new_buffers(CUdeviceptr *block) {
     OK(cuMemcpyHtoD(*block, host, BYTES));
     OK(cuCtxSynchronize());
     OK(cuMemFreeHost(host));
-    return now_ns() - began;
+    return read_ns(CLOCK_PROCESS_CPUTIME_ID) - began;
 }
 
 int main(void) {
@@ -34,16 +34,16 @@ int main(void) {
     OK(cuMemcpyHtoD(block, host, BYTES));
     double kept_ns = 0, new_ns = 0, cycle_ns = 0;
     for (int round = 0; round < ROUNDS; round++) {
-        double began = now_ns();
+        double began = read_ns(CLOCK_PROCESS_CPUTIME_ID);
         OK((CUresult)cuota_suspend());
         OK((CUresult)cuota_resume());
-        keep_least(&cycle_ns, now_ns() - began);
+        keep_least(&cycle_ns, read_ns(CLOCK_PROCESS_CPUTIME_ID) - began);
         keep_least(&new_ns, copy_through_new_buffers(&block));
-        began = now_ns();
+        began = read_ns(CLOCK_PROCESS_CPUTIME_ID);
         OK(cuMemcpyDtoH(host, block, BYTES));
         OK(cuMemcpyHtoD(block, host, BYTES));
         OK(cuCtxSynchronize());
-        keep_least(&kept_ns, now_ns() - began);
+        keep_least(&kept_ns, read_ns(CLOCK_PROCESS_CPUTIME_ID) - began);
     }
     for (size_t index = 0; index < BYTES; index++)
         MUST(host[index] == index % 251);

@@ -5,7 +5,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-enum { LIVE = 1000, PAIRS = 32768, RING = 1024, BATCH = 64 };
+enum { LIVE = 1000, PAIRS = 8192, RING = 1024, BATCH = 64 };
 enum trial { ONE, TWO, CROSSED, CROSSED_GLIBC, TRIALS };
 
 static CUcontext context;
@@ -18,7 +18,7 @@ static _Alignas(128) atomic_uint consumed;
 
 static void await(atomic_uint *counter, unsigned value) {
     for (unsigned spins = 0; (int)(atomic_load(counter) - value) < 0; spins++)
-        if (spins > 20000)
+        if (spins > 200000)
             sched_yield();
 }
 
@@ -45,18 +45,19 @@ static void *work(void *is_first) {
     for (uint32_t turn = 0; turn < rounds * TRIALS; turn++) {
         enum trial trial = turn % TRIALS;
         if (trial == ONE)
-            run_churn(CUDA, &churn, PAIRS / 4);
+            run_churn(CUDA, &churn, PAIRS);
         meet();
         /* The second thread starts only after the first has read the clock. */
-        double began = now_ns();
+        double began = read_ns(CLOCK_MONOTONIC);
         meet();
         if (trial == CROSSED || trial == CROSSED_GLIBC)
             hand_over(trial == CROSSED ? CUDA : GLIBC, is_first != NULL);
         else if (trial == TWO || is_first)
             run_churn(CUDA, &churn, PAIRS);
         meet();
+        double took_ns = read_ns(CLOCK_MONOTONIC) - began;
         if (is_first)
-            keep_least(&least_ns[trial], (now_ns() - began) / (trial == TWO ? 2 * PAIRS : PAIRS));
+            keep_least(&least_ns[trial], took_ns / (trial == TWO ? 2 * PAIRS : PAIRS));
     }
     free(churn.blocks);
     return NULL;

@@ -41,6 +41,9 @@ def ask_probes(session: Session) -> None:
             outcome = session.run([program, position], False, 20)
             if outcome.status in (0, cases.SKIPPED):
                 session.quote(outcome.stdout)
+            elif session.simulated and outcome.stderr.startswith("cusim: fault:"):
+                # The simulator's answer to an open question is to forbid the call.
+                session.quote(outcome.stdout + outcome.stderr)
             else:
                 session.fail(question, outcome)
 

@@ -61,6 +61,8 @@ def check_clients(session: Session) -> None:
             verdicts = ["not installed"] * len(MODES)
         elif client.needs_gpu and session.simulated:
             verdicts = ["needs a GPU"] * len(MODES)
+        elif session.quick and client.name != "cuda-bindings":
+            verdicts = ["left out by --quick"] * len(MODES)
         else:
             verdicts = _check_client(session, client)
         rows.append([client.name, *verdicts])

@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--report", type=Path, default=Path("gpu-report.md"), metavar="FILE")
     parser.add_argument("--only", action="append", choices=SECTIONS, help="may be repeated")
     parser.add_argument("--sim", action="store_true", help="use the simulated driver")
-    parser.add_argument("--quick", action="store_true", help="sample the C tests, time briefly")
+    parser.add_argument("--quick", action="store_true", help="run a sample of everything")
     return parser.parse_args()
 
 

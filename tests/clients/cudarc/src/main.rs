@@ -16,18 +16,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         .iter()
         .sum();
 
+    // SAFETY: the blocks' undefined contents are never read.
+    let allocate = || unsafe { stream.alloc::<u8>(BLOCK) };
     let mut blocks = Vec::new();
     let refusal = (0..ceiling.div_ceil(BLOCK))
-        .try_for_each(|_| {
-            stream
-                .alloc_zeros::<u8>(BLOCK)
-                .map(|block| blocks.push(block))
-        })
+        .try_for_each(|_| allocate().map(|block| blocks.push(block)))
         .err();
     let held = blocks.len() * BLOCK;
     drop(blocks);
     stream.synchronize()?;
-    stream.alloc_zeros::<u8>(BLOCK)?;
+    allocate()?;
 
     let report = serde_json::json!({
         "result": sum,

@@ -134,7 +134,10 @@ static void inspect(block_t *block) {
 static void move(void) {
     here = below(8) ? &places[below(COUNT(places))] : NULL;
     note("moving to place %d", here ? (int)(here - places) : -1);
-    OK(cuCtxSetCurrent(here ? here->context : NULL));
+    CUcontext wanted = here ? here->context : NULL, current;
+    OK(cuCtxSetCurrent(wanted));
+    OK(cuCtxGetCurrent(&current));
+    CHECK(current == wanted);
 }
 
 static void toggle_capture(void) {

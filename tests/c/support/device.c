@@ -44,6 +44,7 @@ void *look_up(const char *name, int version, cuuint64_t flags) {
 
 CUcontext create_context(int ordinal) {
     CUcontext context;
+    OK(cuCtxSetCurrent(NULL));
     OK(create_context_v2(&context, 0, ordinal));
     return context;
 }

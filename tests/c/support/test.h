@@ -81,6 +81,7 @@ int driver_version(void);
 int attribute_of(CUdevice device, CUdevice_attribute attribute);
 /* Through the four-argument resolver, which every supported driver has. NULL if absent. */
 void *look_up(const char *name, int version, cuuint64_t flags);
+/* Takes the place of the current context, so that cuCtxSetCurrent(NULL) still leaves none. */
 CUcontext create_context(int ordinal);
 CUstream create_stream(void);
 CUdeviceptr alloc(size_t size);

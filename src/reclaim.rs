@@ -95,9 +95,9 @@ impl Wish<'_> {
             None
         };
         let possible = || bytes <= device.bounds(None).total();
-        // Waiting once is enough for a neighbour that does not answer.
+
         let shared = !matches!(shortage, Shortage::Limit { .. } | Shortage::Host { .. });
-        let neighbours = || device.seat.filter(|_| shared && round == 0 && possible());
+        let neighbours = || device.seat.filter(|_| shared && possible());
         let taken = || device.totals().taken();
         let before = taken();
         match remedy {
@@ -130,6 +130,8 @@ impl Wish<'_> {
                 }
                 (false, taken() < before)
             }
+            // Waiting once is enough for a neighbour that does not answer.
+            Remedy::Neighbours if round > 0 => (false, false),
             Remedy::Neighbours => neighbours().map_or((false, false), |(member, seat)| {
                 (
                     true,
@@ -143,6 +145,7 @@ impl Wish<'_> {
                     > Bytes::ZERO,
             ),
             Remedy::Relocation => (false, false),
+            // Another process of the same reservation may have taken what was evicted for this one.
             Remedy::Eviction => neighbours().map_or((false, false), |(member, seat)| {
                 let needed = refusal.map_or(bytes, |refusal| refusal.asked.max(bytes));
                 (

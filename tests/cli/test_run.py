@@ -213,3 +213,11 @@ def test_a_death_by_signal_names_the_limit_and_the_neighbours(cuota):
     assert "killed by signal 9" in said
     assert "GPU 0: peak 512 MiB of 1 GiB (the job's limit)" in said
     assert f"pid {neighbour.pid}" in said
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a PID namespace needs root")
+def test_as_a_containers_first_process_it_reaps_orphans(machine):
+    gone = "for _ in $(seq 300); do [ -e /proc/$orphan ] || exit 0; sleep 0.1; done; exit 1"
+    script = f"orphan=$(sh -c 'sleep 0.2 >/dev/null & echo $!'); {gone}"
+    container = ["unshare", "--pid", "--fork", "--mount-proc"]
+    machine.run([*container, COMMAND, "run", "--", "sh", "-c", script], shim=False).ok()

@@ -35,9 +35,10 @@ class Run:
 
     def execute(self, simulated: bool, timeout: float) -> Outcome:
         variables = {**MODES.get(self.mode, {}), **self.variables}
-        if "LD_PRELOAD" in variables:
-            shim = "" if self.mode == BARE else SHIM
-            variables["LD_PRELOAD"] = variables["LD_PRELOAD"].format(shim=shim, lib=C_BUILD / "lib")
+        shim = "" if self.mode == BARE else SHIM
+        variables = {
+            name: value.format(shim=shim, lib=C_BUILD / "lib") for name, value in variables.items()
+        }
         with Machine(simulated) as machine:
             command = [C_BUILD / "bin" / self.program]
             outcome = machine.run(command, self.mode != BARE, timeout, **variables)

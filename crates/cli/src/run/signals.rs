@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};
 
 const NOT_STARTED: i32 = 0;
 const ENDED: i32 = -1;
+/// How long this process outlives the program at most.
+const LAST_WORDS: std::time::Duration = std::time::Duration::from_secs(20);
 
 static CHILD: AtomicI32 = AtomicI32::new(NOT_STARTED);
 /// A bit for each signal that came while the program was starting.
@@ -171,19 +173,35 @@ fn let_go_of_streams() {
 
 pub fn wait(mut child: Child) -> io::Result<ExitStatus> {
     // It is not reaped until signals have stopped going to its number, which is then anybody's.
-    // SAFETY: zeroes are a valid `siginfo_t` for the kernel to fill.
-    while unsafe {
-        libc::waitid(
-            libc::P_PID,
-            child.id(),
-            &mut std::mem::zeroed(),
-            libc::WEXITED | libc::WNOWAIT,
-        )
-    } != 0
-        && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
-    {}
+    // Other children are orphans, which a container's first process inherits.
+    while let Some(orphan) = next_ended().filter(|pid| *pid != child.id() as i32) {
+        // SAFETY: a null status is allowed.
+        unsafe { libc::waitpid(orphan, std::ptr::null_mut(), 0) };
+    }
     CHILD.store(ENDED, SeqCst);
-    child.wait()
+    let status = child.wait()?;
+    // Closing the job reads files and may load a driver that has just hung. Neither may keep its room.
+    let _unwatched = std::thread::Builder::new().spawn(move || {
+        std::thread::sleep(LAST_WORDS);
+        end_like(status)
+    });
+    Ok(status)
+}
+
+/// Waits for any child to end, and leaves it unreaped.
+fn next_ended() -> Option<i32> {
+    loop {
+        // SAFETY: zeroes are a valid `siginfo_t` for the kernel to fill.
+        unsafe {
+            let mut info: siginfo_t = std::mem::zeroed();
+            if libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOWAIT) == 0 {
+                return Some(info.si_pid());
+            }
+        }
+        if io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
+            return None;
+        }
+    }
 }
 
 /// Ends this process as the program ended, so that a shell's loop stops at Ctrl-C.

@@ -17,14 +17,14 @@ const PATIENCE: Patience = Patience::of(OWN_PATIENCE);
 const RETRY_WAKE: Duration = Duration::from_millis(100);
 /// Memory stays away at least this long, and a failed attempt to move any is not repeated sooner.
 const REST_MS: u64 = 3000;
-/// Without host-backed pages an evicted process cannot run, so only one this idle is evicted.
+/// Without host-backed pages an evicted process cannot run, so a lowered limit evicts only one this idle.
 const IDLE_ENOUGH_MS: u64 = 5000;
 
 #[derive(Clone, Copy, Default)]
 struct History {
     /// When memory last left the device, or an unasked move last failed.
     unsettled_ms: Option<u64>,
-    /// What stopped the last suspension.
+    /// What the heap cannot know: that eviction was declined, or that there was no room to return to.
     obstacle: Option<Obstacle>,
 }
 
@@ -32,6 +32,9 @@ struct History {
 pub struct Sleep {
     /// Held by the one thread that is waking the process.
     waking: Mutex<()>,
+    /// Held while memory leaves or returns, so that the housekeeper, on seeing half of a suspension,
+    /// does not undo it.
+    moving: Mutex<()>,
     history: Mutex<History>,
 }
 
@@ -61,7 +64,13 @@ fn publish(shim: &Shim) {
     shim.devices().for_each(|device| _ = usage::publish(device));
 }
 
-fn evict(shim: &Shim, thread: &Thread, eviction: Eviction) -> Result<(), Obstacle> {
+fn evict(
+    shim: &Shim,
+    thread: &Thread,
+    eviction: Eviction,
+    patience: Patience,
+) -> Result<(), Obstacle> {
+    let _moving = shim.sleep.moving.lock();
     let in_use = || {
         shim.devices()
             .filter(|device| shim.contexts.any_on(device.ordinal))
@@ -73,13 +82,15 @@ fn evict(shim: &Shim, thread: &Thread, eviction: Eviction) -> Result<(), Obstacl
     } else {
         let done = shim
             .heap
-            .evict(thread, eviction, PATIENCE, || publish(shim));
+            .evict(thread, eviction, patience, || publish(shim));
         log!(shim.settings, "moved {} to the host", done.moved);
         done.obstacle.map_or(Ok(()), Err)
     };
     *shim.sleep.history.lock() = History {
         unsettled_ms: Some(shim.now_ms()),
-        obstacle: outcome.err(),
+        obstacle: outcome
+            .err()
+            .filter(|obstacle| *obstacle == Obstacle::UnifiedMemory),
     };
     publish(shim);
     outcome
@@ -88,26 +99,40 @@ fn evict(shim: &Shim, thread: &Thread, eviction: Eviction) -> Result<(), Obstacl
 /// Moves all that can be moved to the host. Guarded memory stays, which is no failure.
 pub fn suspend(shim: &Shim, thread: &Thread) -> Result<(), Obstacle> {
     shim.devices().for_each(Device::trim_reserves);
-    match evict(shim, thread, Eviction::Suspend) {
+    match evict(shim, thread, Eviction::Suspend, PATIENCE) {
         Err(Obstacle::Guarded) => Ok(()),
         outcome => outcome,
     }
 }
 
-/// Gives up `bytes` of a device by the cheapest means. Returns whether that much went.
+/// Gives `bytes` back to the owner of a reservation, which is a guarantee. Returns whether that much went.
 pub fn yield_room(device: &Device, thread: &Thread, bytes: Bytes) -> bool {
+    shrink(device, thread, bytes, true)
+}
+
+/// Gives up `bytes` of a device by the cheapest means. Returns whether that much went.
+fn shrink(device: &Device, thread: &Thread, bytes: Bytes, may_evict: bool) -> bool {
     let shim = device.shim;
     let goal = device.totals().taken() - bytes;
+    let began = Instant::now();
     housekeeper::trim_all(shim, thread, PATIENCE);
     let missing = || device.totals().taken() - goal;
     if missing() > Bytes::ZERO {
-        shim.heap
-            .relocate(thread, device.ordinal, Occasion::Asked, PATIENCE);
+        shim.heap.relocate(
+            thread,
+            device.ordinal,
+            Occasion::Asked,
+            PATIENCE.left_since(began),
+        );
     }
-    let may_evict = shim.heap.runs_from_host(device.ordinal) || idle_ms(shim) >= IDLE_ENOUGH_MS;
     if missing() > Bytes::ZERO && may_evict {
         let (device, bytes) = (device.ordinal, missing());
-        let _partly = evict(shim, thread, Eviction::Part { device, bytes });
+        let _partly = evict(
+            shim,
+            thread,
+            Eviction::Part { device, bytes },
+            PATIENCE.left_since(began),
+        );
     }
     missing() == Bytes::ZERO
 }
@@ -116,37 +141,55 @@ pub fn yield_room(device: &Device, thread: &Thread, bytes: Bytes) -> bool {
 pub fn meet_lowered_limit(device: &Device, thread: &Thread, share: Bytes) {
     let shim = device.shim;
     let wanted = share > Bytes::ZERO && shim.settings.pool == PoolMode::Movable;
-    if wanted && shim.sleep.is_rested(shim.now_ms()) && !yield_room(device, thread, share) {
+    let may_evict = || shim.heap.runs_from_host(device.ordinal) || idle_ms(shim) >= IDLE_ENOUGH_MS;
+    if wanted && shim.sleep.is_rested(shim.now_ms()) && !shrink(device, thread, share, may_evict())
+    {
         shim.sleep.history.lock().unsettled_ms = Some(shim.now_ms());
     }
 }
 
-/// One attempt to bring everything back. Nothing is lost if it fails.
-fn come_back(shim: &'static Shim, thread: &Thread) -> Result<(), Failure> {
-    let restore = || match shim.heap.restore(thread, PATIENCE, || publish(shim))? {
+/// Brings everything back if there is room as things stand. The caller holds `moving`.
+fn restore(shim: &'static Shim, thread: &Thread) -> Result<(), Failure> {
+    // Claiming pages only to give them back would meanwhile deny them to the neighbours.
+    let is_full = |wish: Wish| {
+        wish.device
+            .free_on_device()
+            .is_some_and(|free| free < wish.bytes)
+    };
+    let outcome = match wishes(shim, thread).any(is_full) {
+        true => Ok(Some(Obstacle::NoRoom)),
+        false => shim.heap.restore(thread, PATIENCE, || publish(shim)),
+    };
+    let outcome = outcome.and_then(|obstacle| match obstacle {
         None => Ok(()),
         Some(Obstacle::NoRoom) => Err(Status::OUT_OF_MEMORY.into()),
         Some(_) => Err(Failure::Driver(Status::NOT_READY)),
+    });
+    shim.sleep.history.lock().obstacle =
+        matches!(outcome, Err(Failure::Short(_))).then_some(Obstacle::NoRoom);
+    outcome
+}
+
+/// One attempt to bring everything back, making room if need be. Nothing is lost if it fails.
+fn come_back(shim: &'static Shim, thread: &Thread) -> Result<(), Failure> {
+    let attempt = || {
+        let _moving = shim.sleep.moving.lock();
+        restore(shim, thread)?;
+        // Before the housekeeper can look, or it would find the process idle and suspend it again.
+        shim.devices()
+            .for_each(|device| device.activity.counts().last_active_ms = shim.now_ms());
+        Ok(())
     };
     let mut outcome = Ok(());
     // Room may have to be made on each device in turn.
     for wish in wishes(shim, thread) {
-        outcome = wish.strive(restore);
+        outcome = wish.strive(attempt);
         if outcome.is_ok() {
             break;
         }
     }
-    outcome = outcome.and_then(|()| {
-        if GATE.has(Trouble::Asleep) {
-            restore()
-        } else {
-            Ok(())
-        }
-    });
-    if outcome.is_ok() {
-        shim.sleep.history.lock().obstacle = None;
-        shim.devices()
-            .for_each(|device| device.activity.counts().last_active_ms = shim.now_ms());
+    if outcome.is_ok() && GATE.has(Trouble::Asleep) {
+        outcome = attempt();
     }
     publish(shim);
     outcome
@@ -197,41 +240,47 @@ pub fn attend(shim: &'static Shim, thread: &Thread, trouble: Trouble) -> Outcome
 
 /// The housekeeper's part: suspends an idle process, and brings a working one back when there is room.
 pub fn tend(shim: &'static Shim, thread: &Thread) {
-    if shim.settings.pool != PoolMode::Movable || !shim.sleep.is_rested(shim.now_ms()) {
+    if shim.settings.pool != PoolMode::Movable {
+        return;
+    }
+    let moving = shim.sleep.moving.try_lock();
+    if moving.is_none() || !shim.sleep.is_rested(shim.now_ms()) {
         return;
     }
     let idle = Duration::from_millis(idle_ms(shim));
+    let is_sleepy = shim
+        .settings
+        .suspend_after
+        .is_some_and(|after| idle >= after);
     match GATE.trouble() {
         Some(Trouble::Stranded) => _ = shim.heap.mend(thread, PATIENCE),
-        Some(Trouble::Asleep) => {}
-        None if shim
-            .settings
-            .suspend_after
-            .is_some_and(|after| idle >= after) =>
-        {
-            let evictable =
-                |device: &Device| shim.heap.report(device.ordinal, false).evictable > Bytes::ZERO;
-            // A long kernel is no traffic, but it is work: the program must not be held up for it.
-            let at_rest = |device: &Device| {
-                shim.heap
-                    .await_work(thread, device.ordinal, Patience::of(Duration::ZERO))
-            };
-            if shim.devices().any(evictable) && shim.devices().all(at_rest) {
-                let _published = suspend(shim, thread);
-            }
+        None if is_sleepy => {
+            drop(moving);
+            suspend_if_at_rest(shim, thread);
         }
-        None if idle.as_millis() < REST_MS.into() && shim.heap.away(None) > Bytes::ZERO => {
-            // An eighth to spare, so that the next small request of a neighbour does not evict it again.
-            let roomy = |wish: Wish| wish.device.room() >= wish.bytes + wish.bytes.scaled(1, 8);
-            if wishes(shim, thread).all(roomy)
-                && !matches!(
-                    shim.heap.restore(thread, PATIENCE, || publish(shim)),
-                    Ok(None)
-                )
-            {
-                shim.sleep.history.lock().unsettled_ms = Some(shim.now_ms());
-            }
-        }
-        None => {}
+        None if idle.as_millis() < REST_MS.into() => return_if_roomy(shim, thread),
+        Some(Trouble::Asleep) | None => {}
+    }
+}
+
+fn suspend_if_at_rest(shim: &Shim, thread: &Thread) {
+    let evictable =
+        |device: &Device| shim.heap.report(device.ordinal, false).evictable > Bytes::ZERO;
+    // A long kernel is no traffic, but it is work: the program must not be held up for it.
+    let at_rest = |device: &Device| {
+        shim.heap
+            .await_work(thread, device.ordinal, Patience::of(Duration::ZERO))
+    };
+    if shim.devices().any(evictable) && shim.devices().all(at_rest) {
+        let _published = suspend(shim, thread);
+    }
+}
+
+fn return_if_roomy(shim: &'static Shim, thread: &Thread) {
+    // An eighth to spare, so that the next small request of a neighbour does not evict it again.
+    let roomy = |wish: Wish| wish.device.room() >= wish.bytes + wish.bytes.scaled(1, 8);
+    let is_due = shim.heap.away(None) > Bytes::ZERO && wishes(shim, thread).all(roomy);
+    if is_due && restore(shim, thread).is_err() {
+        shim.sleep.history.lock().unsettled_ms = Some(shim.now_ms());
     }
 }

@@ -9,7 +9,7 @@ use cuota_ledger::Request;
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::relocation::Occasion;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const USUAL_PERIOD: Duration = Duration::from_millis(250);
 /// Nobody is waiting for an idle trim, so it barely holds the program up.
@@ -70,8 +70,9 @@ fn run(shim: &'static Shim) {
 
 /// Gives back every cache of the process, the driver's own pools included.
 pub fn trim_all(shim: &Shim, thread: &Thread, patience: Patience) -> Bytes {
+    let began = Instant::now();
     let each = shim.devices().map(|device| {
-        let before = device.totals().taken();
+        let (before, patience) = (device.totals().taken(), patience.left_since(began));
         shim.heap.trim(thread, device.ordinal, Trim::ALL, patience);
         device.trim_reserves();
         device.refresh(Look::Careful);
@@ -82,9 +83,11 @@ pub fn trim_all(shim: &Shim, thread: &Thread, patience: Patience) -> Bytes {
 
 /// Returns the bytes that went back to the driver, and whether nothing stood in the way.
 pub fn compact_all(shim: &Shim, thread: &Thread, patience: Patience) -> (Bytes, bool) {
+    let began = Instant::now();
     let mut returned = trim_all(shim, thread, patience);
     let mut unhindered = true;
     for device in shim.devices() {
+        let patience = patience.left_since(began);
         let done = shim
             .heap
             .relocate(thread, device.ordinal, Occasion::Asked, patience);

@@ -147,7 +147,15 @@ impl Wish<'_> {
             Remedy::Relocation => (false, false),
             // Another process of the same reservation may have taken what was evicted for this one.
             Remedy::Eviction => neighbours().map_or((false, false), |(member, seat)| {
-                let needed = refusal.map_or(bytes, |refusal| refusal.asked.max(bytes));
+                // An attempt that the driver cut short has left its pages behind. They count against
+                // the reservation, and the next attempt uses them.
+                let begun = match device.activity.is_movable() {
+                    true => heap.report(device.ordinal, false).cached,
+                    false => Bytes::ZERO,
+                };
+                let needed = refusal
+                    .map_or(Bytes::ZERO, |refusal| refusal.asked)
+                    .max(bytes - begun);
                 (
                     false,
                     member.evict_for(seat, refusal, needed, Instant::now() + EVICTION_PATIENCE),

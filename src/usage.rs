@@ -183,9 +183,19 @@ pub fn obstacle(device: &Device, report: &Report) -> Option<Obstacle> {
         .obstacle()
         .or(GATE.capturing().then_some(Obstacle::Capture));
     let guarded = (report.guarded > Bytes::ZERO).then_some(Obstacle::Guarded);
+    // What has just been looked at afresh says nothing once it is over.
+    let last = report.relocations.obstacle.filter(|last| {
+        !matches!(
+            last,
+            Obstacle::Capture
+                | Obstacle::Guarded
+                | Obstacle::PinningLibrary
+                | Obstacle::UnknownEntryPoint
+        )
+    });
     standing
         .or(device.shim.sleep.obstacle())
-        .or(report.relocations.obstacle)
+        .or(last)
         .or(guarded)
 }
 

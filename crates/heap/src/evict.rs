@@ -32,14 +32,17 @@ impl<D: Driver> Heap<D> {
             Eviction::Suspend => (None, Bytes::MAX),
         };
         let mut all = Relocations::default();
+        let chosen = |pool: &&Pool| device.is_none_or(|device| pool.context().device == device);
         let mut pause = match self.unstranded_standstill(thread, patience) {
             Ok(pause) => pause,
             Err(obstacle) => {
                 all.obstacle = Some(obstacle);
+                for pool in self.live_pools().filter(chosen) {
+                    self.keep_record(pool, &all);
+                }
                 return all;
             }
         };
-        let chosen = |pool: &&Pool| device.is_none_or(|device| pool.context().device == device);
         for pool in self.live_pools().filter(chosen) {
             let mut done = Relocations::default();
             let held = pool.store.lock().held();
@@ -114,23 +117,53 @@ impl<D: Driver> Heap<D> {
         &self,
         thread: &Thread,
         patience: Patience,
-        mut progress: impl FnMut(),
+        progress: impl FnMut(),
     ) -> Result<Option<Obstacle>, D::Error> {
+        let mut claims: Vec<_> = self
+            .live_pools()
+            .map(|pool| (pool, Credit::new(&self.driver, pool.context())))
+            .collect();
         // Claimed before the pause, so that a process with no room to return to is not stopped for nothing.
-        let claim = |pool| {
-            let mut credit = Credit::new(&self.driver, Pool::context(pool));
+        let claimed = Self::claim_room(&mut claims);
+        let outcome = claimed.map(|()| {
+            self.move_home(thread, patience, &mut claims, progress)
+                .err()
+        });
+        for (_, credit) in &mut claims {
+            for piece in std::mem::take(&mut credit.stock) {
+                self.discard(credit.context(), piece);
+            }
+        }
+        outcome
+    }
+
+    /// Creates every page that the return needs: a charge alone does not keep others off a full device.
+    fn claim_room(claims: &mut [(&Pool, Credit<D>)]) -> Result<(), D::Error> {
+        for (pool, credit) in claims.iter_mut() {
             credit.raise_to(
                 pool.movable(|movable| movable.live_away())
                     .unwrap_or_default(),
             )?;
-            Ok((pool, credit))
-        };
-        let claims: Vec<_> = self.live_pools().map(claim).collect::<Result<_, _>>()?;
-        let mut pause = match self.pause_for_return(thread, patience) {
-            Ok(pause) => pause,
-            Err(obstacle) => return Ok(Some(obstacle)),
-        };
-        for (pool, mut credit) in claims {
+        }
+        for (pool, credit) in claims {
+            let targets = pool.movable(|movable| movable.targets_at_home());
+            for granules in targets.into_iter().flatten() {
+                let piece = credit.create(granules, Place::Device)?;
+                credit.stock.push(piece);
+            }
+        }
+        Ok(())
+    }
+
+    fn move_home(
+        &self,
+        thread: &Thread,
+        patience: Patience,
+        claims: &mut [(&Pool, Credit<D>)],
+        mut progress: impl FnMut(),
+    ) -> Result<(), Obstacle> {
+        let mut pause = self.pause_for_return(thread, patience)?;
+        for (pool, credit) in claims {
             let context = credit.context();
             if pool.context() != context {
                 continue;
@@ -139,16 +172,14 @@ impl<D: Driver> Heap<D> {
             let mut done = Relocations::default();
             while let Some(plan) = self.detach(pool, |movable| movable.next_move_home()) {
                 let copied = plan.copied();
-                if let Err(obstacle) = self.shift(&pause, pool, plan, Place::Device, &mut credit) {
-                    return Ok(Some(obstacle));
-                }
+                self.shift(&pause, pool, plan, Place::Device, credit)?;
                 done.moved += copied;
                 progress();
             }
             self.keep_record(pool, &done);
         }
         pause.closed.set_trouble(Trouble::Asleep, false);
-        Ok(None)
+        Ok(())
     }
 
     /// Ends a suspension without bringing anything back. False if some of it is not mapped anywhere.

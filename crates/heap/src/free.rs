@@ -109,7 +109,7 @@ impl<D: Driver> Heap<D> {
     }
 
     /// False if a capture forbids waiting.
-    fn wait_for(&self, thread: &Thread, set: PoolSet) -> Result<bool, D::Error> {
+    pub(crate) fn wait_for(&self, thread: &Thread, set: PoolSet) -> Result<bool, D::Error> {
         for pool in self.pools_in(set) {
             let Some(_no_capture) = self.gate.no_capture(thread) else {
                 return Ok(false);

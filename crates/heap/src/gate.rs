@@ -26,7 +26,8 @@ const WAITER_GRACE: Duration = Duration::from_millis(250);
 /// Something that must be put right before more work may start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trouble {
-    /// A relocation could neither finish nor go back, and some addresses have nothing behind them.
+    /// A relocation could neither finish nor go back: some addresses have nothing behind them, or its
+    /// copy may still be running.
     Stranded,
     /// The process is suspended.
     Asleep,

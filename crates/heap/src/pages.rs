@@ -17,6 +17,8 @@ pub(crate) struct Credit<'a, D: Driver> {
     driver: &'a D,
     context: Context,
     left: Bytes,
+    /// Device pages that were created ahead of their use. Whoever stocks them discards what is left.
+    pub stock: Vec<Piece>,
 }
 
 impl<'a, D: Driver> Credit<'a, D> {
@@ -25,6 +27,7 @@ impl<'a, D: Driver> Credit<'a, D> {
             driver,
             context,
             left: Bytes::ZERO,
+            stock: Vec::new(),
         }
     }
 
@@ -42,6 +45,10 @@ impl<'a, D: Driver> Credit<'a, D> {
     }
 
     pub fn create(&mut self, granules: Granules, place: Place) -> Result<Piece, D::Error> {
+        let fits = |piece: &Piece| (&piece.page.granules, piece.page.place) == (&granules, place);
+        if let Some(index) = self.stock.iter().position(fits) {
+            return Ok(self.stock.swap_remove(index));
+        }
         let len = bytes_of(&granules);
         let handle = if place == Place::Device {
             self.raise_to(len)?;

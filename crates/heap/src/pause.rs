@@ -27,6 +27,16 @@ impl Patience {
             may_wait: true,
         }
     }
+
+    /// For a later pause of one attempt, so that an endless kernel holds the program up only once.
+    /// Some always remains, because the earlier steps may have spent the time on work.
+    pub fn left_since(self, began: Instant) -> Self {
+        let limit = self.limit.saturating_sub(began.elapsed());
+        Self {
+            limit: limit.max(self.limit / 10),
+            ..self
+        }
+    }
 }
 
 pub(crate) struct Pause<'a> {

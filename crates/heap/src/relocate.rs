@@ -227,7 +227,7 @@ impl<D: Driver> Heap<D> {
             .into_iter()
             .map(|page| self.in_place(pool, page))
             .collect();
-        let swapped = match self.copy(pool, &sources, &plan.targets, to, credit) {
+        let swapped = match self.copy(pause, pool, &sources, &plan.targets, to, credit) {
             Ok(copied) => self.swap(pause, pool, sources, copied),
             Err(error) => {
                 self.install(pool, sources);
@@ -244,6 +244,7 @@ impl<D: Driver> Heap<D> {
 
     fn copy(
         &self,
+        pause: &Pause,
         pool: &Pool,
         sources: &[Piece],
         targets: &[Granules],
@@ -279,8 +280,12 @@ impl<D: Driver> Heap<D> {
             })
         });
         if queued && let Err(error) = self.driver.wait(context) {
-            // The copy may still be running, so these pages cannot be unmapped before the next pause.
+            // The copy may still be running. Until a wait succeeds, its targets cannot be unmapped
+            // and the program must not write to its sources.
             self.leave_as_litter(context, pieces);
+            if self.driver.wait(context).is_err() {
+                pause.closed.set_trouble(Trouble::Stranded, true);
+            }
             return Err(error);
         }
         if let Err(error) =

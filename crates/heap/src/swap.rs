@@ -3,7 +3,7 @@
 
 use crate::gate::{Thread, Trouble};
 use crate::pause::{Patience, Pause};
-use crate::pool::Pool;
+use crate::pool::{Pool, PoolSet};
 use crate::relocate::Copied;
 use crate::{Context, Driver, Heap};
 use cuota_policy::alloc::Movable;
@@ -148,10 +148,14 @@ impl<D: Driver> Heap<D> {
 
     /// Tries again to undo the relocations that are stranded.
     pub fn mend(&self, thread: &Thread, patience: Patience) -> Result<(), D::Error> {
-        // Nothing has been submitted since the pause that stranded them, so the contexts are still idle.
         let Some(closed) = self.gate.close(thread, Instant::now() + patience.limit) else {
             return Ok(());
         };
+        if !self.gate.has(Trouble::Stranded) {
+            return Ok(());
+        }
+        // The program has submitted nothing since the pause that stranded them, but a copy may be running.
+        self.wait_for(thread, PoolSet::MAX)?;
         let pause = Pause::of_idle(closed);
         for pool in self.live_pools() {
             let stranded = pool.plumbing.lock().stranded.take();

@@ -129,6 +129,13 @@ impl Movable {
         self.move_of(away.map(|page| page.granules.start).min()?)
     }
 
+    /// The pages that all those moves would need.
+    pub fn targets_at_home(&self) -> Vec<Granules> {
+        self.away_in_use()
+            .flat_map(|tenancy| self.rehouse(tenancy).targets)
+            .collect()
+    }
+
     /// Puts the sources of a move that was not carried out back in the table.
     pub fn reattach(&mut self, plan: Move, now_ms: u64) {
         plan.sources
@@ -142,10 +149,13 @@ impl Movable {
 
     /// The device memory that bringing everything back would take.
     pub fn live_away(&self) -> Bytes {
-        let away = self
-            .unguarded(Place::Host)
-            .chain(self.unguarded(Place::Stash));
+        let away = self.away_in_use();
         away.map(|tenancy| bytes_of(&(0..tenancy.used))).sum()
+    }
+
+    fn away_in_use(&self) -> impl Iterator<Item = &Tenancy> {
+        self.unguarded(Place::Host)
+            .chain(self.unguarded(Place::Stash))
     }
 
     /// The device memory that eviction would have to copy.

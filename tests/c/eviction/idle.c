@@ -1,0 +1,19 @@
+/* CUOTA_SUSPEND_AFTER suspends an idle process, but not one whose kernel is still running. */
+#include "pages.h"
+
+int main(void) {
+    use_device(0);
+    load_kernels();
+    CUstream stream = create_stream();
+    volatile uint32_t *flag = begin_spin(stream);
+    CUdeviceptr block = alloc(LARGE);
+    write_pattern(block, LARGE, 1);
+    sleep_ms(1500);
+    COMPARE(stats(0).moved, ==, 0);
+
+    end_spin(flag);
+    EVENTUALLY(stats(0).suspended);
+    COMPARE(stats(0).evicted, ==, LARGE);
+    CHECK(holds_pattern(block, LARGE, 1));
+    COMPARE(stats(0).evicted, ==, 0);
+}

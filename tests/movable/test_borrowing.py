@@ -1,0 +1,134 @@
+"""Owners take their memory back from borrowers, and lowered limits are met, by eviction."""
+
+import time
+
+import pytest
+
+from harness.machine import MIB
+
+
+def test_an_owner_gets_its_full_min_back_and_bystanders_are_untouched(site):
+    site.group("lab", "--max", "96MiB")
+    site.group("lab/owner", "--min", "48MiB", "--lend")
+    site.group("lab/sibling", "--min", "16MiB")
+    # The bystanders have been idle longest, so only the rules spare them.
+    outsider = site.tenant(CUOTA_GROUP="elsewhere").do("hold 16")
+    sibling = site.tenant(CUOTA_GROUP="lab/sibling").do("hold 16")
+    borrower = site.tenant(CUOTA_GROUP="lab/borrower").do("hold 80", "work")
+    site.await_figures(outsider, sibling, borrower)
+
+    owner = site.tenant(CUOTA_GROUP="lab/owner", CUOTA_POOL="native").do("hold 48", "work")
+
+    assert borrower["on_device"] <= 32 * MIB
+    assert borrower["on_device"] + borrower["evicted"] == 80 * MIB
+    assert (outsider["moved"], sibling["moved"]) == (0, 0)
+    assert owner.is_refused("hold 64")
+    for tenant in (borrower, owner, sibling, outsider):
+        tenant.finish()
+
+
+def test_a_min_that_is_set_later_is_taken_from_whoever_has_been_idle_longest(site):
+    idler = site.tenant().do("hold 64")
+    worker = site.tenant().do("hold 64")
+    site.wait_until(
+        lambda: worker.do("work")
+        and site.status_of(idler)["idle_seconds"] > site.status_of(worker)["idle_seconds"] + 1
+    )
+    site.group("owner", "--min", "32MiB")
+
+    site.tenant(CUOTA_GROUP="owner").do("hold 32", "work")
+
+    assert 32 * MIB <= idler["evicted"] < 64 * MIB
+    assert worker["moved"] == 0
+    idler.finish()
+
+
+def test_a_group_with_a_low_is_evicted_only_when_nothing_else_is_left(site):
+    site.group("shielded", "--low", "64MiB")
+    site.group("owner", "--min", "64MiB", "--lend")
+    shielded = site.tenant(CUOTA_GROUP="shielded").do("hold 64")
+    plain = site.tenant(CUOTA_GROUP="plain").do("hold 64")
+    site.await_figures(shielded, plain)
+
+    site.tenant(CUOTA_GROUP="owner").do("hold 64")
+
+    assert (shielded["evicted"], plain["evicted"]) == (0, 64 * MIB)
+    plain.finish()
+
+
+def test_only_the_movable_pool_may_use_a_lent_reservation(site, driver):
+    owner = site.job("--reserve", "96MiB", "--lend")
+    assert site.tenant(CUOTA_POOL="native").is_refused("hold 64")
+    borrower = site.tenant().do("hold 64", "work")
+    site.await_figures(borrower)
+
+    owner.do("hold 96", "work")
+
+    assert borrower["evicted"] >= 32 * MIB
+    owner.finish()
+    borrower.finish()
+
+
+def test_a_reservation_that_is_not_lent_stays_empty(site):
+    site.job("--reserve", "96MiB")
+    assert site.tenant().is_refused("hold 64")
+
+
+def test_a_borrower_runs_from_the_host_without_thrashing_and_moves_back(site):
+    site.group("owner", "--min", "96MiB", "--lend")
+    borrower = site.tenant().do("hold 48")
+    site.await_figures(borrower)
+    owner = site.tenant(CUOTA_GROUP="owner").do("hold 96")
+    moved = borrower["moved"]
+    assert borrower["evicted"] == moved > 0
+
+    # The owner's memory comes and goes, as between the steps of a training run.
+    for _ in range(3):
+        owner.do("release")
+        borrower.do("work")
+        time.sleep(0.3)
+        owner.do("hold 96")
+    assert borrower["moved"] == moved
+
+    owner.finish()
+    site.wait_until(lambda: borrower.do("work")["evicted"] == 0)
+    assert (borrower["on_device"], borrower["host_used"]) == (48 * MIB, 0)
+
+
+def test_gaps_are_given_back_before_any_live_memory(site):
+    site.group("owner", "--min", "96MiB", "--lend")
+    borrower = site.tenant(CUOTA_IDLE_TRIM="600s").do("fragment 56")
+    site.tenant(CUOTA_GROUP="owner").do("hold 96")
+    assert borrower["moved"] > 0 == borrower["evicted"]
+    borrower.finish()
+
+
+def test_a_lowered_max_evicts_within_the_group_and_raising_it_brings_memory_back(site):
+    site.group("lab", "--max", "96MiB")
+    outsider = site.tenant().do("hold 16")
+    fixed = site.tenant(CUOTA_GROUP="lab", CUOTA_POOL="native").do("hold 16")
+    movable = site.tenant(CUOTA_GROUP="lab").do("hold 32", "hold 32")
+
+    site.group("lab", "--max", "48MiB")
+
+    site.wait_until(lambda: movable["on_device"] <= 32 * MIB)
+    assert movable["on_device"] > 0
+    assert (outsider["moved"], fixed["on_device"]) == (0, 16 * MIB)
+    site.group("lab", "--max", "96MiB")
+    site.wait_until(lambda: movable.do("work")["evicted"] == 0)
+
+
+@pytest.mark.parametrize("bound", ["CUOTA_HOST_MAX", "CUSIM_HOST_MEMORY"])
+def test_when_the_host_is_full_the_owner_is_refused_and_nothing_is_harmed(site, bound):
+    site.env[bound] = "16MiB"
+    site.group("owner", "--min", "96MiB", "--lend")
+    borrower = site.tenant().do("hold 96")
+    site.await_figures(borrower)
+    owner = site.tenant(CUOTA_GROUP="owner")
+
+    assert owner.is_refused("hold 96")
+
+    assert borrower["host_used"] <= 16 * MIB
+    borrower.finish()
+    owner.do("hold 96", "work")
+    assert (owner["device_used"], owner["host_used"]) == (96 * MIB, 0)

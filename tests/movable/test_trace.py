@@ -1,0 +1,57 @@
+"""What CUOTA_TRACE writes."""
+
+import csv
+import re
+
+from harness.machine import MIB
+
+
+def rows_of(path):
+    with path.open(newline="") as file:
+        reader = csv.DictReader(file)
+        assert reader.fieldnames == ["Thread", "Time", "Action", "Pointer", "Size", "Stream"]
+        return list(reader)
+
+
+def test_a_trace_has_each_allocation_refusal_and_free_in_order(site, mode, tmp_path):
+    path = tmp_path / "trace.csv"
+    tenant = site.tenant(CUOTA_TRACE=path).do("hold 1", "hold 8")
+    assert tenant.is_refused("hold 512")
+    tenant.do("release").finish()
+
+    rows = rows_of(path)
+    assert [(row["Action"], int(row["Size"]) // MIB) for row in rows] == [
+        ("allocate", 1),
+        ("allocate", 8),
+        ("allocate failure", 512),
+        ("free", 8),
+        ("free", 1),
+    ]
+    small, large, refused, *freed = (int(row["Pointer"], 16) for row in rows)
+    assert 0 != small != large != 0
+    assert (refused, freed) == (0, [large, small])
+    assert {(row["Thread"], row["Stream"]) for row in rows} == {(str(tenant.pid), "0x0")}
+    assert all(re.fullmatch(r"\d\d:\d\d:\d\d\.\d{6}", row["Time"]) for row in rows)
+
+
+def test_moves_leave_no_lines_and_a_kill_loses_only_the_last_moment(site, tmp_path):
+    path = tmp_path / "trace.csv"
+    tenant = site.tenant(CUOTA_TRACE=path).do("hold 8", "suspend", "work", "hold 2")
+    site.wait_until(lambda: path.exists() and path.read_text().count("\n") == 3)
+    tenant.kill()
+    assert [int(row["Size"]) for row in rows_of(path)] == [8 * MIB, 2 * MIB]
+
+
+def test_a_second_process_writes_a_file_of_its_own(site, tmp_path):
+    site.env["CUOTA_TRACE"] = tmp_path / "trace.csv"
+    site.tenant().do("hold 1").finish()
+    second = site.tenant().do("hold 2")
+    second.finish()
+    sizes = {path.name: [row["Size"] for row in rows_of(path)] for path in tmp_path.iterdir()}
+    assert sizes == {"trace.csv": [str(MIB)], f"trace.{second.pid}.csv": [str(2 * MIB)]}
+
+
+def test_a_trace_that_cannot_be_written_is_reported_once_and_the_program_goes_on(site, tmp_path):
+    tenant = site.tenant(CUOTA_TRACE=tmp_path / "missing/trace.csv").do("hold 1", "release")
+    tenant.finish()
+    assert tenant.process.stderr.read().count("CUOTA_TRACE: cannot write") == 1

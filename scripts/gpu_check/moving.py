@@ -1,0 +1,62 @@
+"""The section that relocates and suspends the memory of a program while it trains."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from gpu_check.session import Session
+from harness.clients import FOLDER, Client, report_of
+from harness.machine import MIB, MODES
+
+PROGRAMS = [
+    Client("PyTorch", "move_torch.py", "torch", "", needs_gpu=True),
+    Client("cuda-bindings", "move_cuda_bindings.py", "cuda.bindings", ""),
+]
+# PyTorch's wheels link both, and these programs call neither.
+VARIABLES = {**MODES["movable"], "CUOTA_UNUSED_LIBRARIES": "libcufile,libnvshmem"}
+HEADING = ["Program", "Losses", "Relocated", "Suspended", "Stayed", "Suspend", "Resume"]
+
+
+def complaint(bare: Any, moved: Any) -> str | None:
+    """Equal losses prove nothing unless memory really moved."""
+    if moved["losses"] != bare["losses"]:
+        return f"without the shim the losses were {bare['losses']}"
+    for figure in ("relocated", "suspended"):
+        if not moved[figure]:
+            return f"nothing was {figure}; the obstacle was {moved['obstacle']} (see cuota.h)"
+    return None
+
+
+def _check(session: Session, program: Client) -> list[str]:
+    command = [sys.executable, FOLDER / program.program]
+    bare, moved = session.run(command, False, 40), session.run(command, True, 40, **VARIABLES)
+    for outcome, how in ((bare, "without the shim"), (moved, "while its memory moves")):
+        if outcome.status != 0:
+            session.fail(f"{program.name}, {how}", outcome)
+            return ["FAILED"]
+    report = report_of(moved)
+    if problem := complaint(report_of(bare), report):
+        session.fail(f"{program.name}: {problem}", moved)
+    return [
+        "the same" if report["losses"] == report_of(bare)["losses"] else "DIFFERENT",
+        *(f"{report[figure] // MIB} MiB" for figure in ("relocated", "suspended", "stayed")),
+        *(f"{report[request] * 1e3:.1f} ms" for request in ("suspend", "resume")),
+    ]
+
+
+def check_moves(session: Session) -> None:
+    session.say(
+        "Twenty steps, each with a compaction halfway and every fifth with a suspension, compared "
+        "with a run without the shim. The last four columns are of the last suspension."
+    )
+    rows = []
+    for program in PROGRAMS:
+        if not program.installed():
+            cells = ["not installed"]
+        elif program.needs_gpu and session.simulated:
+            cells = ["needs a GPU"]
+        else:
+            cells = _check(session, program)
+        rows.append([program.name, *cells, *[""] * (len(HEADING) - 1 - len(cells))])
+    session.table(HEADING, rows)

@@ -62,6 +62,18 @@ def time_calls(session: Session) -> None:
     session.table(
         ["Call", *columns], [[call, *(times[call] for times in columns.values())] for call in calls]
     )
+    if cases.BARE in columns and "deferred" in columns:
+        _compare_deferred(session, columns["deferred"], columns[cases.BARE])
+
+
+def _compare_deferred(session: Session, deferred: dict[str, str], bare: dict[str, str]) -> None:
+    rows = []
+    for call, rival in bare.items():
+        if call.startswith("cuMemAllocAsync"):
+            own = deferred[call.replace("cuMemAllocAsync", "cuMemAlloc")]
+            rows.append([call.rpartition(", ")[2], own, rival, f"{float(own) / float(rival):.2f}"])
+    session.say("Deferred frees aim to beat the driver's stream-ordered pool: a ratio below 1.")
+    session.table(["Size", "cuMemAlloc, deferred", "cuMemAllocAsync, bare", "Ratio"], rows)
 
 
 def run_cases(session: Session) -> None:

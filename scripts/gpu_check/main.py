@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from gpu_check import driver, frameworks
+from gpu_check import driver, frameworks, moving
 from gpu_check.session import Session
 from harness.machine import ROOT
 
@@ -20,9 +20,10 @@ from harness.machine import ROOT
 SECTIONS: dict[str, tuple[str, Callable[[Session], None], int]] = {
     "probes": ("What the driver does where its documentation is silent", driver.ask_probes, 70),
     "timing": ("Time per call", driver.time_calls, 100),
-    "cases": ("The C tests", driver.run_cases, 260),
-    "nvidia-smi": ("nvidia-smi", frameworks.check_nvidia_smi, 275),
-    "clients": ("Frameworks and clients", frameworks.check_clients, 425),
+    "cases": ("The C tests", driver.run_cases, 240),
+    "nvidia-smi": ("nvidia-smi", frameworks.check_nvidia_smi, 250),
+    "clients": ("Frameworks and clients", frameworks.check_clients, 380),
+    "moving": ("Relocation and suspension under a running program", moving.check_moves, 430),
     "libraries": ("Do libraries submit work privately?", frameworks.trace_libraries, 460),
 }
 

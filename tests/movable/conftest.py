@@ -61,7 +61,9 @@ class Site:
     def __init__(self, machine):
         self.machine = machine
         self.env = machine.env
-        self.env.update(CUOTA_POOL="movable", CUSIM_DEVICES="128MiB", CUSIM_CONTEXT_COST=0, CUOTA_CONTEXT_SIZE=0)
+        self.env.update(
+            CUOTA_POOL="movable", CUSIM_DEVICES="128MiB", CUSIM_CONTEXT_COST=0, CUOTA_CONTEXT_SIZE=0
+        )
 
     def tenant(self, *launcher, **variables):
         return Tenant(self.machine.spawn([*launcher, TENANT], not launcher, **variables))
@@ -90,9 +92,7 @@ class Site:
     def await_figures(self, *tenants):
         """Those who evict go by what each process last published."""
         for tenant in tenants:
-            self.wait_until(
-                lambda t=tenant: self.status_of(t)["evictable_bytes"] == t["on_device"]
-            )
+            self.wait_until(lambda t=tenant: self.status_of(t)["evictable_bytes"] == t["on_device"])
 
 
 @pytest.fixture

@@ -31,8 +31,10 @@ def test_a_min_that_is_set_later_is_taken_from_whoever_has_been_idle_longest(sit
     idler = site.tenant().do("hold 64")
     worker = site.tenant().do("hold 64")
     site.wait_until(
-        lambda: worker.do("work")
-        and site.status_of(idler)["idle_seconds"] > site.status_of(worker)["idle_seconds"] + 1
+        lambda: (
+            worker.do("work")
+            and site.status_of(idler)["idle_seconds"] > site.status_of(worker)["idle_seconds"] + 1
+        )
     )
     site.group("owner", "--min", "32MiB")
 

@@ -15,8 +15,8 @@ static void prepare_for_rdma(CUdeviceptr block) {
 static void export_as_dma_buf(CUdeviceptr block) {
     int descriptor;
     need_attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
-    OK(cuMemGetHandleForAddressRange(&descriptor, block, PIECE,
-                                     CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0));
+    OK(cuMemGetHandleForAddressRange(&descriptor, block, PIECE, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
+                                     0));
     close(descriptor);
 }
 

@@ -1,4 +1,5 @@
-/* A block that has moved, or been to the host, is described as the bare driver describes its own. */
+/* A block that has moved, or been to the host, is described as the bare driver describes its own.
+ */
 #include "pages.h"
 
 static void observe(void) {

@@ -1,5 +1,5 @@
-/* Eight threads launch, copy and capture on blocks that a ninth keeps relocating, RELOCATIONS times.
- * Every other attempt has one or two of its driver calls fail, each call in turn. */
+/* Eight threads launch, copy and capture on blocks that a ninth keeps relocating, RELOCATIONS
+ * times. Every other attempt has one or two of its driver calls fail, each call in turn. */
 #include "pages.h"
 
 #include <stdatomic.h>

@@ -1,5 +1,6 @@
 /* A kernel that never ends, or with BLOCKED a thread waiting for it inside the driver, costs one
- * bounded pause for each attempt to relocate. The attempt is abandoned, and a later one succeeds. */
+ * bounded pause for each attempt to relocate. The attempt is abandoned, and a later one succeeds.
+ */
 #include "pages.h"
 
 #include <stdatomic.h>

@@ -2,8 +2,8 @@
 
 use crate::error::{Exit, Result};
 use crate::{
-    config, devices, doctor, events, group, manual, metrics, request, run, setup, simulator,
-    status, top,
+    config, devices, docker_args, doctor, events, group, library, manual, metrics, request, run,
+    setup, simulator, slurm, status, top,
 };
 use clap::{Parser, Subcommand};
 use cuota_ledger::Request;
@@ -44,8 +44,11 @@ enum Command {
     #[command(after_help = "Examples:\n  cuota resume 4711\n  cuota resume notebooks")]
     Resume(request::Args),
     Doctor(doctor::Args),
+    Lib(library::Args),
     Setup(setup::Args),
     Replay(crate::replay::Args),
+    DockerArgs(docker_args::Args),
+    SlurmProlog(slurm::Args),
     Config(config::Args),
     Completions(manual::Completions),
     Man(manual::Man),
@@ -81,8 +84,11 @@ impl Command {
             Self::Suspend(args) => args.run(Request::Suspend),
             Self::Resume(args) => args.run(Request::Resume),
             Self::Doctor(args) => args.run(),
+            Self::Lib(args) => args.run(),
             Self::Setup(args) => args.run(),
             Self::Replay(args) => args.run(),
+            Self::DockerArgs(args) => args.run(),
+            Self::SlurmProlog(args) => args.run(),
             Self::Config(args) => args.run(),
             Self::Completions(args) => args.run(),
             Self::Man(args) => args.run(),

@@ -3,6 +3,7 @@
 mod cli;
 mod config;
 mod devices;
+mod docker_args;
 mod doctor;
 mod error;
 mod events;
@@ -18,6 +19,7 @@ mod request;
 mod run;
 mod setup;
 mod simulator;
+mod slurm;
 mod status;
 mod table;
 mod top;
@@ -27,7 +29,7 @@ use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    match cli::Cli::parse().run() {
+    match cli::Cli::parse_from(slurm::arguments()).run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => error.report().into(),
     }

@@ -1,0 +1,40 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from deploy.sandbox import SIMULATED, Sandbox, require_namespaces
+from harness.machine import ROOT, SIMULATOR
+
+
+@pytest.fixture(scope="session")
+def hold(tmp_path_factory):
+    program = tmp_path_factory.mktemp("programs") / "hold"
+    source = ["-I", os.environ["CUDA_INCLUDE_DIR"], Path(__file__).with_name("hold.c")]
+    # A setuid program has no LD_LIBRARY_PATH.
+    driver = ["-L", SIMULATOR, "-lcuda", f"-Wl,-rpath,{SIMULATED}"]
+    subprocess.run(["cc", *source, "-o", program, *driver], check=True)
+    return program
+
+
+@pytest.fixture
+def sandbox(hold):
+    require_namespaces()
+    with Sandbox(hold) as fresh:
+        yield fresh
+
+
+@pytest.fixture(scope="session")
+def dist():
+    """Runs scripts/dist, and returns a function that finds one of its files by how the name ends."""
+    if not os.environ.get("DIST_IS_FRESH"):
+        subprocess.run([ROOT / "scripts/dist"], check=True)
+    architecture = os.uname().machine
+    debian = {"x86_64": "amd64", "aarch64": "arm64"}[architecture]
+
+    def find(ending):
+        files = (ROOT / "target/dist").glob(f"*{debian if ending == '.deb' else architecture}*{ending}")
+        return max(files, key=os.path.getmtime)
+
+    return find

@@ -2,7 +2,7 @@
 #include "test.h"
 
 int main(void) {
-    use_device(0);
+    CUcontext context = use_device(0);
     COMPARE(total_bytes(), ==, GIB);
     size_t room = free_bytes();
     COMPARE(room, ==, GIB - true_used(0));
@@ -15,5 +15,6 @@ int main(void) {
     free_filling();
     /* A context needs the memory that the cache has just been given. */
     OK(cuCtxDestroy(create_context(0)));
+    OK(cuCtxSetCurrent(context));
     OK(cuMemFree(alloc(room)));
 }

@@ -6,11 +6,10 @@ use crate::state::bell::Bell;
 use crate::state::folder::{Desk, State};
 use crate::state::records::{Answers, Ask, Audience, Token};
 use crate::state::table::{self, Hold, MAX_SLOT, Record};
-use crate::sys;
+use crate::sys::{self, Kept};
 use cuota_policy::{Bytes, DeviceId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::fs::File;
 
 /// The order of variants is a stored format: only ever append.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +58,7 @@ pub(crate) struct Call {
     id: u64,
     _hold: Hold,
     bell: Option<Bell>,
-    answers: BTreeMap<Desk, File>,
+    answers: BTreeMap<Desk, Kept>,
 }
 
 impl Call {
@@ -90,28 +89,35 @@ impl Call {
     }
 
     fn answers_of(&mut self, member: &Address) -> Option<Answers> {
-        if !self.answers.contains_key(&member.desk) {
+        if self
+            .answers
+            .get(&member.desk)
+            .is_none_or(|kept| kept.get().is_err())
+        {
             let file = member.desk.open().ok()?.read(Answers::FILE).ok()??;
-            self.answers.insert(member.desk.clone(), file);
+            self.answers
+                .insert(member.desk.clone(), Kept::new(file).ok()?);
         }
-        let answers: Answers = table::glance(self.answers.get(&member.desk)?, member.slot)?;
-        (answers.token == member.token).then_some(answers)
+        let (file, _) = self.answers.get(&member.desk)?.get().ok()?;
+        table::glance(file, member.slot).filter(|answers: &Answers| answers.token == member.token)
     }
 
-    /// Changes whenever the member shows a sign of life after a silence.
-    pub fn serial_of(&mut self, member: &Address) -> u64 {
-        self.answers_of(member).map_or(0, |answers| answers.serial)
-    }
-
-    /// Whether it succeeded, if the member has answered. If not, rings for it.
-    pub fn poll(&mut self, member: &Address) -> Option<bool> {
-        let done = self
-            .answers_of(member)
-            .map_or_else(Vec::new, |answers| answers.done);
-        let answer = done.into_iter().find(|(id, _)| *id == self.id);
-        if let (None, Some(bell)) = (answer, &self.bell) {
+    /// Looks for the member's answer, and rings for it if there is none.
+    pub fn poll(&mut self, member: &Address) -> Reply {
+        let Answers { done, serial, .. } = self.answers_of(member).unwrap_or_default();
+        let succeeded = done
+            .into_iter()
+            .find_map(|(id, succeeded)| (id == self.id).then_some(succeeded));
+        if let (None, Some(bell)) = (succeeded, &self.bell) {
             bell.ring(member.token);
         }
-        answer.map(|(_, succeeded)| succeeded)
+        Reply { succeeded, serial }
     }
+}
+
+pub(crate) struct Reply {
+    /// `None` until it has answered.
+    pub succeeded: Option<bool>,
+    /// Changes whenever the member shows a sign of life.
+    pub serial: u64,
 }

@@ -76,6 +76,7 @@ impl Job {
 
     fn look<T: Default>(&self, read: impl FnOnce(&mut Roster) -> T) -> T {
         self.member.core().map_or_else(T::default, |mut core| {
+            core.note_waiting();
             core.roster.refresh(Sweep::Now);
             read(&mut core.roster)
         })
@@ -100,7 +101,9 @@ impl Job {
                 .take()
                 .map_or(sys::since_epoch().as_micros() as u64, |(_, since)| since);
             own.card.wish = Some((wish, since));
-        })
+        })?;
+        self.member.core().inspect(|core| core.note_waiting());
+        Ok(())
     }
 
     /// Everybody, this job included.

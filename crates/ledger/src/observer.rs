@@ -159,9 +159,12 @@ impl Observer {
                 .iter_mut()
                 .filter(|(_, answer)| answer.outcome == Outcome::NoAnswer)
             {
-                answer.outcome = call.poll(address).map_or(Outcome::NoAnswer, |done| {
-                    if done { Outcome::Done } else { Outcome::Failed }
-                });
+                answer.outcome = call
+                    .poll(address)
+                    .succeeded
+                    .map_or(Outcome::NoAnswer, |done| {
+                        if done { Outcome::Done } else { Outcome::Failed }
+                    });
             }
             let roster = self.fresh();
             for (_, answer) in &mut asked {

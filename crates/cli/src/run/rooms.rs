@@ -172,6 +172,7 @@ impl Rooms {
                         used,
                         promised,
                         room,
+                        unrecorded: None,
                     },
                 });
             }

@@ -1,7 +1,7 @@
 //! Asking the neighbours for room: their caches, then their gaps, then what they have borrowed.
 
 use super::{Core, Member, Seat};
-use crate::call::{Address, Call, Request};
+use crate::call::{Address, Call, Reply, Request};
 use crate::roster::{Other, Refusal, Reports, Sweep};
 use crate::state::records::{Audience, Token};
 use crate::sys::Backoff;
@@ -29,8 +29,9 @@ struct Shortage<'a> {
 struct Pending {
     call: usize,
     address: Address,
-    /// That of its answers when it was asked.
-    serial: u64,
+    /// The serial number of its answers and what it holds, and since when neither has changed.
+    signs: (u64, Bytes),
+    quiet_since: Instant,
 }
 
 impl Member {
@@ -56,7 +57,7 @@ impl Member {
     /// The last resort: has others move live memory to the host, if `bytes`, which must not be
     /// charged yet, lies inside this process's reservation. `true` if anything was given back.
     ///
-    /// A member that has begun is waited for until the deadline, and a stopped one for 1.3 s.
+    /// A member is waited for until the deadline, as long as it shows progress every 1.3 s.
     pub fn evict_for(
         &self,
         seat: Seat,
@@ -115,9 +116,9 @@ impl<'a> Shortage<'a> {
 
     /// Whether the refused charge would fit now. Only the driver could say that of the device.
     fn is_over(&self, core: &mut Core) -> bool {
-        let by_ceiling = self
-            .refusal
-            .filter(|refusal| matches!(refusal.cause, Cause::Max | Cause::TotalMax));
+        let by_ceiling = self.refusal.filter(|refusal| {
+            matches!(refusal.cause, Cause::Max | Cause::TotalMax) && refusal.unrecorded.is_none()
+        });
         by_ceiling.is_some_and(|refusal| {
             let tree = core.roster.tree(&self.device, |_| true);
             core.roster
@@ -215,17 +216,20 @@ impl<'a> Shortage<'a> {
         helpers: Vec<(usize, Address)>,
         deadline: Instant,
     ) -> Option<()> {
-        let (start, mut backoff) = (Instant::now(), Backoff::new());
-        let pending = |(call, address): (usize, Address)| Pending {
+        let mut backoff = Backoff::new();
+        let silent = self.member.core()?.silent.clone();
+        let pending = |(call, address)| Pending {
             call,
-            serial: calls[call].serial_of(&address),
             address,
+            signs: (0, Bytes::ZERO),
+            quiet_since: Instant::now(),
         };
         let mut pending: Vec<_> = helpers.into_iter().map(pending).collect();
-        let silent = self.member.core()?.silent.clone();
-        pending.retain(|helper| !silent.contains(&(helper.address.token, helper.serial)));
         loop {
-            pending.retain(|helper| calls[helper.call].poll(&helper.address).is_none());
+            let replies: Vec<_> = pending
+                .iter()
+                .map(|helper| calls[helper.call].poll(&helper.address))
+                .collect();
             let mut core = self.member.core()?;
             core.roster.refresh(Sweep::IfDue);
             let now = self.holdings(&core);
@@ -233,24 +237,36 @@ impl<'a> Shortage<'a> {
                 .before
                 .iter()
                 .any(|(token, held)| now.get(token).is_none_or(|now| now < held));
-            pending.retain(|helper| now.contains_key(&helper.address.token));
 
             let is_late = Instant::now() >= deadline;
             // A short deadline proves nothing about them.
-            if start.elapsed()
-                >= if is_late {
-                    LONGEST_WAIT / 2
-                } else {
-                    LONGEST_WAIT
-                }
-            {
-                let is_silent = |helper: &mut Pending| {
-                    calls[helper.call].serial_of(&helper.address) == helper.serial
+            let patience = if is_late {
+                LONGEST_WAIT / 2
+            } else {
+                LONGEST_WAIT
+            };
+            let mut replies = replies.into_iter();
+            pending.retain_mut(|helper| {
+                let token = helper.address.token;
+                let (
+                    Some(Reply {
+                        succeeded: None,
+                        serial,
+                    }),
+                    Some(held),
+                ) = (replies.next(), now.get(&token))
+                else {
+                    return false;
                 };
-                for helper in pending.extract_if(.., is_silent) {
-                    core.note_silence(helper.address.token, helper.serial);
+                if std::mem::replace(&mut helper.signs, (serial, *held)) != (serial, *held) {
+                    helper.quiet_since = Instant::now();
                 }
-            }
+                let has_gone_quiet = helper.quiet_since.elapsed() >= patience;
+                if has_gone_quiet {
+                    core.note_silence(token, serial);
+                }
+                !has_gone_quiet && !silent.contains(&(token, serial))
+            });
             if is_late || pending.is_empty() || self.was_helped && self.is_over(&mut core) {
                 return Some(());
             }

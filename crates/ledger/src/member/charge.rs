@@ -1,10 +1,11 @@
 //! Taking memory and giving it back.
 
 use super::{Core, Member, Seat, locked};
-use crate::DeviceInfo;
 use crate::roster::{Lent, Refusal, Sweep};
 use crate::state::records::{Account, Token};
+use crate::state::table::Record;
 use crate::sys::{self, Backoff};
+use crate::{DeviceInfo, LedgerError};
 use cuota_policy::Bytes;
 use cuota_policy::groups::claims::{self, Counting, Step};
 use std::time::{Duration, Instant};
@@ -77,6 +78,10 @@ impl Member {
             };
             let published = step == Step::Claim;
             core.show_claim(&claim, published);
+            if let Some(refusal) = core.unrecorded(&claim) {
+                core.show_claim(&claim, false);
+                return Err(refusal);
+            }
             core.roster.refresh(sweep);
             let mut refusal = None;
             step = claims::next_step(published, |counting| {
@@ -135,11 +140,33 @@ impl Member {
 impl Core {
     /// If the write fails, upkeep tries again.
     pub(super) fn update(&mut self, seat: Seat, change: impl FnOnce(&mut Account)) {
-        let account = &mut self.roster.own.accounts[seat.0];
-        change(account);
-        if !self.presence.write(seat.0, account).unwrap_or(false) {
+        change(&mut self.roster.own.accounts[seat.0]);
+        let write = |core: &Self| {
+            core.presence
+                .write(seat.0, &core.roster.own.accounts[seat.0])
+        };
+        let mut written = write(self);
+        if !matches!(written, Ok(true)) {
             self.stay_attached();
+            written = write(self);
         }
+        self.write_error = written
+            .err()
+            .map(|error| LedgerError::io(&self.presence.desk.path.join(Account::FILE), error));
+    }
+
+    /// A claim that nobody can see must not be granted where others count on seeing it.
+    fn unrecorded(&mut self, claim: &Claim) -> Option<Refusal> {
+        let unrecorded = Some(Box::new(self.write_error.clone()?));
+        let tree = self.roster.tree(&claim.device, |_| false);
+        let nearest = self
+            .roster
+            .refusal(&tree, &claim.device, Bytes::MAX, claim.device_free)?;
+        Some(Refusal {
+            asked: claim.bytes,
+            unrecorded,
+            ..nearest
+        })
     }
 
     pub(super) fn lent(&self, is_evictable: bool) -> Lent {

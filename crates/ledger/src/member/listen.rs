@@ -30,11 +30,11 @@ impl Requests {
         self.0.is_empty()
     }
 
-    /// Each once, however many asked for it.
+    /// Each once, however many asked for it, except that every eviction makes room for somebody else.
     pub fn kinds(&self) -> impl Iterator<Item = Request> + use<> {
         let mut kinds = Vec::new();
         for Asked { request, .. } in &self.0 {
-            if !kinds.contains(request) {
+            if matches!(request, Request::Evict { .. }) || !kinds.contains(request) {
                 kinds.push(*request);
             }
         }

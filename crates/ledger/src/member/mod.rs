@@ -56,6 +56,8 @@ pub(crate) struct Core {
     /// Members that did not answer in time, each with the serial number of its answers then.
     silent: Vec<(Token, u64)>,
     next_rejoin: Instant,
+    /// Why the last change to an account could not be written.
+    write_error: Option<crate::LedgerError>,
     /// After an eviction it borrows nothing until then.
     next_loan: Instant,
     /// The second of the latest event, and how many there were in it.
@@ -100,6 +102,7 @@ impl Member {
             },
             silent: Vec::new(),
             next_rejoin: Instant::now(),
+            write_error: None,
             next_loan: Instant::now(),
             events: (0, 0),
         };
@@ -226,12 +229,17 @@ impl Member {
             return;
         }
         _ = presence.write_beside(seat.0, report);
+        let has_evicted = earlier.evicted != usage.evicted;
         let served = usage.calls_served.saturating_sub(earlier.calls_served);
         let driver = usage.driver_calls.saturating_sub(earlier.driver_calls);
         if let Some(scribe) = scribe.as_mut().filter(|_| served > 0 || driver > 0) {
             scribe.tally.calls_served = scribe.tally.calls_served.saturating_add(served);
             scribe.tally.driver_calls = scribe.tally.driver_calls.saturating_add(driver);
             scribe.save(presence);
+        }
+        if has_evicted {
+            // Whoever asked for it is watching for progress.
+            core.publish_answers();
         }
         if earlier.cached != usage.cached {
             core.update(seat, |account| account.cached = usage.cached);
@@ -292,6 +300,25 @@ impl Core {
         self.roster.own = own;
         self.roster.reshape();
         Ok(result)
+    }
+
+    /// Shows that a waiting job is still looking.
+    pub fn note_waiting(&self) {
+        let card = &self.roster.own.card;
+        if card.wish.is_some() {
+            let usage = Usage {
+                last_active: Some(std::time::SystemTime::now()),
+                ..Usage::default()
+            };
+            _ = self.presence.write_beside(
+                0,
+                &Report {
+                    token: card.token,
+                    refusals: 0,
+                    usage,
+                },
+            );
+        }
     }
 
     fn new_scribe(&self, device: &DeviceInfo) -> Option<Scribe> {

@@ -100,9 +100,11 @@ impl Presence {
 
     /// The quick check: the descriptor is still open, and the file has not been deleted.
     pub fn is_attached(&self) -> bool {
-        self.accounts
-            .get()
-            .is_ok_and(|(_, status)| !status.is_deleted)
+        self.accounts.is_intact()
+            && self
+                .accounts
+                .get()
+                .is_ok_and(|(_, status)| !status.is_deleted)
     }
 
     /// Whether a process that starts now would find this member.

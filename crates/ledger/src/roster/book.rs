@@ -39,6 +39,8 @@ pub struct Book {
     impatient_until: Instant,
     /// Members, seats or cards have changed since this was last cleared.
     pub is_reshaped: bool,
+    /// And some account has ended.
+    pub has_lost_somebody: bool,
 }
 
 impl Book {
@@ -65,6 +67,7 @@ impl Book {
             swept_ms: 0,
             impatient_until: Instant::now(),
             is_reshaped: true,
+            has_lost_somebody: false,
         }))
     }
 
@@ -74,7 +77,7 @@ impl Book {
 
     /// A deleted book still counts, for as long as a member has not moved out of it.
     pub fn is_in_use(&self) -> bool {
-        self.file.get().is_ok_and(|(file, _)| lock::any_held(file))
+        self.file.is_intact() && self.file.get().is_ok_and(|(file, _)| lock::any_held(file))
     }
 
     pub fn card_of(&self, account: &Account) -> Option<&Card> {
@@ -106,6 +109,8 @@ impl Book {
                     let now = reread(file, slot, fresh, *account, &mut patience);
                     let shape = |account: Account| (account.token, account.revision, account.seat);
                     changed |= now.map(shape) != account.map(shape);
+                    self.has_lost_somebody |= account
+                        .is_some_and(|before| now.is_none_or(|now| now.token != before.token));
                     *account = now;
                 }
             }
@@ -117,9 +122,12 @@ impl Book {
         if sweeps {
             self.swept_ms = sys::now_ms();
             for (slot, account) in (0..).zip(&mut self.accounts) {
-                changed |= account
+                if account
                     .take_if(|account| !lock::is_held_by(file, slot, account.token))
-                    .is_some();
+                    .is_some()
+                {
+                    (changed, self.has_lost_somebody) = (true, true);
+                }
             }
         }
         self.is_reshaped |= changed;

@@ -13,6 +13,8 @@ use std::collections::HashMap;
 
 /// Another user's cards may hold anything, and must not take long to read.
 const MAX_FOREIGN: usize = 256;
+/// Past this many groups of another user, the rest count as part of the group above.
+const MAX_FOREIGN_GROUPS: usize = 1024;
 
 pub struct Node {
     pub key: GroupKey,
@@ -20,6 +22,7 @@ pub struct Node {
     billed_to: Option<usize>,
     pub limits: GroupLimits,
     reserved: Limit,
+    is_imposed: bool,
 }
 
 /// Another member's account.
@@ -44,6 +47,8 @@ pub struct Layout {
     pub leaf: usize,
     /// Every device that a member uses, with its size.
     pub devices: Vec<(DeviceId, Bytes)>,
+    /// How many groups each other user has.
+    foreign: HashMap<Uid, usize>,
 }
 
 impl Layout {
@@ -133,9 +138,23 @@ impl Layout {
             path: key.path.clone(),
         }));
         let (parent, billed_to) = shared.map_or((above, None), |shared| (Some(*shared), above));
+        if let (Some(owner), Some(parent), None) = (
+            key.owner.filter(|owner| *owner != rules.uid),
+            parent,
+            billed_to,
+        ) {
+            let count = self.foreign.entry(owner).or_default();
+            if *count >= MAX_FOREIGN_GROUPS && !key.path.is_root() {
+                return parent;
+            }
+            *count += 1;
+        }
         self.index.insert(key.clone(), self.nodes.len());
         self.nodes.push(Node {
             limits: rules.limits(&key),
+            is_imposed: key.owner.is_none_or(|owner| {
+                key.path.is_root() && rules.machine.limits_of_user(owner).min.is_some()
+            }),
             key,
             parent,
             billed_to,
@@ -150,6 +169,7 @@ impl Layout {
         let group = |node: &Node| Group {
             parent: node.parent,
             billed_to: node.billed_to,
+            is_imposed: node.is_imposed,
             max: amount(&node.limits.max),
             total_max: node.total_max(),
             min: amount(&node.limits.min).filter(|min| *min > Bytes::ZERO),
@@ -160,10 +180,16 @@ impl Layout {
         self.nodes.iter().map(group).collect()
     }
 
+    /// Including any that a job may be about to make.
     pub fn has_reservations(&self) -> bool {
-        self.nodes.iter().any(|node| {
+        let has_min = |node: &Node| {
             node.reserved.is_set() || node.limits.min.as_ref().is_some_and(Limit::is_set)
-        })
+        };
+        self.nodes.iter().any(has_min)
+            || self
+                .entries
+                .iter()
+                .any(|entry| entry.is_job && entry.device.is_some())
     }
 }
 

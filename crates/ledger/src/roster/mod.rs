@@ -20,11 +20,14 @@ use crate::state::records::Account;
 use crate::state::store;
 use crate::state::table::Record;
 use crate::sys::Stamp;
+use crate::users::ROOT;
 use crate::{DeviceInfo, Settings};
 use book::Book;
 use cuota_policy::groups::Group;
 use rules::Rules;
 use std::path::{Path, PathBuf};
+
+const MAX_BOOKS_OF_ONE_USER: usize = 4;
 
 pub struct Roster {
     path: PathBuf,
@@ -90,25 +93,26 @@ impl Roster {
     pub fn refresh(&mut self, sweep: Sweep) {
         // Between this process's last write and its reads, as the settling of claims requires.
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        if self.scanned.is_none() || self.state.as_ref().and_then(State::stamp) != self.scanned {
-            _ = self.scan();
-        }
+        // A member that has vanished may have just moved, to a slot or a book that was read too early.
         if !self.read_books(sweep) {
-            _ = self.scan();
             self.read_books(sweep);
         }
         self.rebuild();
     }
 
-    /// `false` if the program has closed a book's descriptor.
+    /// `false` if a member has vanished, or the program has closed a book's descriptor.
     fn read_books(&mut self, sweep: Sweep) -> bool {
+        if self.scanned.is_none() || self.state.as_ref().and_then(State::stamp) != self.scanned {
+            _ = self.scan();
+        }
         let mut is_whole = true;
         for book in &mut self.books {
             match book.refresh(sweep) {
                 Ok(true) if self.is_member && book.desk.owner == self.rules.uid => _ = book.tidy(),
                 Ok(_) => {}
-                Err(_) => is_whole = false,
+                Err(_) => (is_whole, self.scanned) = (false, None),
             }
+            is_whole &= !std::mem::take(&mut book.has_lost_somebody);
             self.is_reshaped |= std::mem::take(&mut book.is_reshaped);
         }
         is_whole
@@ -121,7 +125,7 @@ impl Roster {
         }
     }
 
-    /// Lists the users' folders. Only trouble with the state folder or this user's is an error.
+    /// Lists the users' folders. Trouble with another user's is no error.
     fn scan(&mut self) -> Result<()> {
         let before = self.books.len();
         self.books.retain(Book::is_in_use);
@@ -140,16 +144,21 @@ impl Roster {
         self.scanned = stamp;
         let mut outcome = Ok(());
         for desk in self.desks.clone() {
-            for error in [self.open_book(&desk), self.read_stores(&desk)]
-                .into_iter()
-                .filter_map(Result::err)
-            {
-                if desk.owner == self.rules.uid {
+            // Root's standing groups are everybody's limits.
+            let is_own = desk.owner == self.rules.uid;
+            let results = [
+                (self.open_book(&desk), is_own),
+                (self.read_stores(&desk), is_own || desk.owner == ROOT),
+            ];
+            for (result, is_needed) in results {
+                let Err(error) = result else { continue };
+                if is_needed {
                     outcome = Err(error.clone());
                 }
                 self.problems.push(error);
             }
         }
+        self.is_reshaped |= self.rules.forget_the_departed(&self.desks);
         outcome
     }
 
@@ -161,14 +170,24 @@ impl Roster {
             .any(|book| Some(book.identity()) == current)
         {
             self.books.extend(Book::open(desk)?);
+            // Each costs the program a descriptor, and a user can replace their file without end.
+            let is_theirs =
+                |book: &Book| book.desk.owner == desk.owner && desk.owner != self.rules.uid;
+            if self.books.iter().filter(|book| is_theirs(book)).count() > MAX_BOOKS_OF_ONE_USER
+                && let Some(oldest) = self.books.iter().position(is_theirs)
+            {
+                self.books.remove(oldest);
+                self.is_reshaped = true;
+            }
         }
         Ok(())
     }
 
     fn read_stores(&mut self, desk: &Desk) -> Result<()> {
-        let changed = self.rules.read_stores(desk);
-        self.is_reshaped |= changed != Ok(false);
-        changed.map(drop)
+        let results =
+            [store::STORED, store::CONFIGURED].map(|name| self.rules.read_store(desk, name));
+        self.is_reshaped |= results.contains(&Ok(true));
+        results.into_iter().try_for_each(|result| result.map(drop))
     }
 
     /// Copies the limits that this process's groups have from other members. `true` if the card changed.

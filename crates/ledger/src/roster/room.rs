@@ -2,7 +2,7 @@
 
 use super::Roster;
 use crate::state::records::Account;
-use crate::{DeviceInfo, GroupKey};
+use crate::{DeviceInfo, GroupKey, LedgerError};
 use cuota_policy::Bytes;
 use cuota_policy::groups::{Bound, Cause, Group, Tree};
 use std::fmt;
@@ -20,6 +20,8 @@ pub struct Refusal {
     /// Reserved by others and not yet used by them.
     pub promised: Bytes,
     pub room: Bytes,
+    /// It would fit, but the others could not be told of it, so the limit would not hold.
+    pub unrecorded: Option<Box<LedgerError>>,
 }
 
 /// A printable clause: `group "lab" is limited to 1 GiB and holds 900 MiB`.
@@ -32,6 +34,9 @@ impl fmt::Display for Refusal {
             promised,
             ..
         } = self;
+        if let Some(error) = &self.unrecorded {
+            return write!(f, "{group} is limited to {limit}, and {error}");
+        }
         let is_device = *group == GroupKey::default() && *limit == self.device.total;
         match self.cause {
             Cause::TotalMax => write!(
@@ -175,11 +180,21 @@ impl Roster {
         device_free: Option<Bytes>,
     ) -> Vec<Bound> {
         let mut bounds = tree.bounds(self.layout.leaf);
-        if tree.has_promises() || self.own.card.is_job {
+        // No driver sees a reservation, so while one is being made the device's size is a bound too.
+        let is_admitting = self.own.card.is_job
+            || self
+                .accounts_on(device.id)
+                .any(|(entry, job)| entry.is_job && job.held + job.claim > Bytes::ZERO);
+        if tree.has_promises() || is_admitting {
             let (size, reserved) =
                 tree.device_bounds(self.layout.leaf, self.outside(device, device_free));
-            // A full device is the driver's to refuse, but no driver sees a reservation.
-            bounds.extend(self.own.card.is_job.then_some(size));
+            let room = size.room.max(tree.guaranteed(self.layout.leaf));
+            let size = if self.own.card.is_job {
+                size
+            } else {
+                Bound { room, ..size }
+            };
+            bounds.extend(is_admitting.then_some(size));
             bounds.extend(reserved);
         }
         bounds
@@ -214,6 +229,7 @@ impl Roster {
             used,
             promised,
             room,
+            unrecorded: None,
         })
     }
 

@@ -1,6 +1,6 @@
 //! The standing limits: the machine's file, the user's file, and what the command has stored.
 
-use crate::error::Result;
+use crate::error::{LedgerError, Result};
 use crate::settings::config::{Config, GroupLimits};
 use crate::state::folder::Desk;
 use crate::state::store::{self, CONFIGURED, Groups, STORED};
@@ -8,14 +8,29 @@ use crate::sys::Stamp;
 use crate::users::{ROOT, Uid};
 use crate::{GroupKey, GroupPath, Settings};
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 pub struct Rules {
     pub machine: Config,
     pub user: Config,
     pub uid: Uid,
     pub is_shared: bool,
-    /// By owner and file name. The stamp is that of the file last read, if it can be trusted.
-    stores: BTreeMap<(Uid, &'static str), (Option<Stamp>, Groups)>,
+    /// By owner and file name.
+    stores: BTreeMap<(Uid, &'static str), Store>,
+}
+
+/// How long another user's groups outlast their folder, in case it is being written again.
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+struct Store {
+    /// That of the file last read, if it can be trusted.
+    stamp: Option<Stamp>,
+    /// What was wrong with that file.
+    error: Option<LedgerError>,
+    /// From the last one that was sound.
+    groups: Option<Groups>,
+    missing_since: Option<Instant>,
 }
 
 impl Rules {
@@ -30,29 +45,45 @@ impl Rules {
     }
 
     /// `true` if anything changed. A file that is missing or damaged leaves what was last read.
-    pub fn read_stores(&mut self, desk: &Desk) -> Result<bool> {
-        let mut changed = false;
-        for name in [STORED, CONFIGURED] {
-            let stamp = desk.stamp(name);
-            let key = (desk.owner, name);
-            let is_known = self
-                .stores
-                .get(&key)
-                .is_some_and(|(known, _)| *known == stamp);
-            if stamp.is_none() || is_known || key == (self.uid, CONFIGURED) {
-                continue;
-            }
-            let stamp = stamp.filter(Stamp::is_settled);
-            if let Some(groups) = store::read(&desk.open()?, name)? {
-                changed |= self.store(key.0, name) != Some(&groups);
-                self.stores.insert(key, (stamp, groups));
-            }
+    pub fn read_store(&mut self, desk: &Desk, name: &'static str) -> Result<bool> {
+        let key = (desk.owner, name);
+        let Some(stamp) = desk.stamp(name).filter(|_| key != (self.uid, CONFIGURED)) else {
+            return Ok(false);
+        };
+        let known = self.stores.entry(key).or_default();
+        if known.stamp == Some(stamp) {
+            return known.error.clone().map_or(Ok(false), Err);
         }
+        let is_settled = stamp.is_settled();
+        // A failure to open may be this process's, and pass.
+        let folder = desk.open()?;
+        let Some(file) = folder.read(name)? else {
+            return Ok(false);
+        };
+        let read = store::parse(file, &folder.path.join(name));
+        (known.stamp, known.error) = (is_settled.then_some(stamp), read.as_ref().err().cloned());
+        let groups = Some(read?);
+        let changed = known.groups != groups;
+        known.groups = groups;
         Ok(changed)
     }
 
+    /// `true` if any were forgotten.
+    pub fn forget_the_departed(&mut self, desks: &[Desk]) -> bool {
+        let before = self.stores.len();
+        self.stores.retain(|(owner, _), store| {
+            let is_here = *owner == self.uid || desks.iter().any(|desk| desk.owner == *owner);
+            store.missing_since =
+                (!is_here).then(|| store.missing_since.unwrap_or_else(Instant::now));
+            store
+                .missing_since
+                .is_none_or(|since| since.elapsed() < GRACE)
+        });
+        self.stores.len() != before
+    }
+
     pub fn remember_stored(&mut self, groups: Groups) {
-        self.stores.insert((self.uid, STORED), (None, groups));
+        self.stores.entry((self.uid, STORED)).or_default().groups = Some(groups);
     }
 
     pub fn stored(&self, owner: Uid) -> Option<&Groups> {
@@ -60,7 +91,7 @@ impl Rules {
     }
 
     fn store(&self, owner: Uid, name: &'static str) -> Option<&Groups> {
-        self.stores.get(&(owner, name)).map(|(_, groups)| groups)
+        self.stores.get(&(owner, name))?.groups.as_ref()
     }
 
     /// What the command stored and what the file says, for the machine or for one user.

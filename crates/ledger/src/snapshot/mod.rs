@@ -102,6 +102,8 @@ pub struct Waiter {
     pub job: MemberReport,
     pub since: SystemTime,
     pub wish: Wish,
+    /// When it last looked for room. One that is stopped or frozen falls behind.
+    pub last_seen: SystemTime,
 }
 
 /// By node of the layout, and by device with its size.
@@ -196,6 +198,7 @@ impl History {
 fn members(roster: &Roster) -> (Vec<MemberReport>, Vec<Waiter>) {
     let (mut pids, mut reports) = (Pids::new(), Reports::default());
     let mut found = BTreeMap::new();
+    let mut last_seen = BTreeMap::from([(roster.own.card.token, SystemTime::now())]);
     let mut add = |user: Uid, card: &Card, account: &Account, report: Report| {
         let (member, _) = found
             .entry((card.started_ms, user, card.token))
@@ -218,6 +221,7 @@ fn members(roster: &Roster) -> (Vec<MemberReport>, Vec<Waiter>) {
             refusals: report.refusals,
             usage: report.usage,
         };
+        last_seen.extend(report.usage.last_active.map(|time| (card.token, time)));
         member.seats.extend(card.device(account.seat).map(seat));
     };
     for other in roster.others() {
@@ -238,10 +242,13 @@ fn members(roster: &Roster) -> (Vec<MemberReport>, Vec<Waiter>) {
     }
     let waiter = |(job, wish): &(MemberReport, Option<(Wish, u64)>)| {
         let (wish, since_us) = wish.clone()?;
+        let since = SystemTime::UNIX_EPOCH + Duration::from_micros(since_us);
+        let last_seen = last_seen.get(&job.id).copied().unwrap_or(since);
         Some(Waiter {
             job: job.clone(),
-            since: SystemTime::UNIX_EPOCH + Duration::from_micros(since_us),
+            since,
             wish,
+            last_seen,
         })
     };
     let mut queue: Vec<_> = found.values().filter_map(waiter).collect();

@@ -5,13 +5,16 @@ use crate::Settings;
 use crate::error::{LedgerError, Result};
 use crate::sys::{self, Stamp};
 use crate::users::{self, ROOT, Uid};
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
 use std::fs::{DirBuilder, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-/// More folders than this are somebody's mischief.
-const MAX_USERS: usize = 8192;
+/// More than these are somebody's mischief, which must not slow everybody down.
+const MAX_ENTRIES: usize = 32_768;
+const MAX_DESKS_OF_ONE_USER: usize = 2;
 
 /// A state folder that passed its checks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,22 +107,28 @@ impl State {
     /// The folders that count: everybody's if the state is shared, and otherwise this user's.
     pub fn desks(&self) -> Result<Vec<Desk>> {
         // A folder speaks for whoever owns it, whatever its name says.
-        let desk = |entry: std::fs::DirEntry| {
-            entry
-                .file_name()
-                .to_str()
-                .filter(|name| name.starts_with("user-"))?;
-            let metadata = entry.metadata().ok().filter(Metadata::is_dir)?;
-            let desk = Desk {
-                path: entry.path(),
-                owner: metadata.uid(),
-            };
-            (self.is_shared || desk.owner == self.user).then_some(desk)
+        let desk = |name: OsString| {
+            let path = self.path.join(name);
+            let owner = path.symlink_metadata().ok().filter(Metadata::is_dir)?.uid();
+            (self.is_shared || owner == self.user).then_some(Desk { path, owner })
         };
         let entries =
             std::fs::read_dir(&self.path).map_err(|error| LedgerError::io(&self.path, error))?;
-        let mut desks: Vec<_> = entries.flatten().take(MAX_USERS).filter_map(desk).collect();
-        desks.sort();
+        let names = entries
+            .flatten()
+            .take(MAX_ENTRIES)
+            .map(|entry| entry.file_name());
+        let mut names: BTreeSet<_> = names
+            .filter(|name| name.as_encoded_bytes().starts_with(b"user-"))
+            .collect();
+        names.extend([ROOT, self.user].map(|uid| format!("user-{uid}").into()));
+        let mut desks: Vec<_> = names.into_iter().filter_map(desk).collect();
+        let mut counts = HashMap::<Uid, usize>::new();
+        desks.retain(|desk| {
+            let count = counts.entry(desk.owner).or_default();
+            *count += 1;
+            *count <= MAX_DESKS_OF_ONE_USER || desk.owner == self.user
+        });
         Ok(desks)
     }
 

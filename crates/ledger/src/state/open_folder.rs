@@ -80,6 +80,12 @@ impl Folder {
     }
 
     pub fn write_with(&self, name: &str, flags: c_int) -> Result<File> {
+        // Whoever can read a file can lock it.
+        let mode = if name.ends_with(".lock") {
+            0o600
+        } else {
+            0o644
+        };
         let flags = flags | libc::O_RDWR;
         let opened = if self.owner == users::current_user() {
             self.plain_file(name, flags | libc::O_CREAT)
@@ -91,7 +97,7 @@ impl Folder {
         };
 
         let file =
-            opened.and_then(|(file, metadata)| ensure_mode(&file, &metadata, 0o644).map(|()| file));
+            opened.and_then(|(file, metadata)| ensure_mode(&file, &metadata, mode).map(|()| file));
         file.map_err(|error| self.error(name, error))
     }
 

@@ -95,11 +95,15 @@ pub fn has_machine_groups(path: &Path) -> bool {
 }
 
 /// `None` if there is no such file.
-pub fn read(folder: &Folder, name: &str) -> Result<Option<Groups>> {
-    let Some(file) = folder.read(name)? else {
-        return Ok(None);
-    };
-    let config = Config::from_file(Ok(file), &folder.path.join(name), Scope::User);
+fn read(folder: &Folder, name: &str) -> Result<Option<Groups>> {
+    folder
+        .read(name)?
+        .map(|file| parse(file, &folder.path.join(name)))
+        .transpose()
+}
+
+pub fn parse(file: File, path: &Path) -> Result<Groups> {
+    let config = Config::from_file(Ok(file), path, Scope::User);
     match config
         .problems
         .iter()
@@ -108,7 +112,11 @@ pub fn read(folder: &Folder, name: &str) -> Result<Option<Groups>> {
         Some(problem) => Err(LedgerError::new(format_args!(
             "the standing groups are damaged; mend or delete {problem}"
         ))),
-        None => Ok(Some(config.groups)),
+        None if config.groups.len() > MAX_GROUPS => Err(LedgerError::about(
+            path,
+            format_args!("has more than {MAX_GROUPS} groups"),
+        )),
+        None => Ok(config.groups),
     }
 }
 

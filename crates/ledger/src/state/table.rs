@@ -134,7 +134,9 @@ impl Hold {
         fork::excluded(|| {
             let file = folder.write(T::FILE)?;
             let failed = |error| folder.error(T::FILE, error);
+            let mut last = 0;
             for slot in slots {
+                last = slot;
                 if lock::try_take(&file, slot, Some(token)).map_err(failed)? {
                     let identity = Identity::of(&file.metadata().map_err(failed)?);
                     return Ok(Self {
@@ -143,6 +145,12 @@ impl Hold {
                         _lock: Mapping::new(&file).map_err(failed)?,
                     });
                 }
+            }
+            if lock::is_read_locked(&file, last) {
+                return Err(LedgerError::about(
+                    &folder.path.join(T::FILE),
+                    "is locked by another program; delete it, and running programs will write it anew",
+                ));
             }
             let full = format_args!(
                 "is full: a user has at most {MAX_SLOT}, one for each process and device"

@@ -32,6 +32,12 @@ impl Kept {
         self.identity
     }
 
+    /// Whether the number still stands for this very opening of the file.
+    pub fn is_intact(&self) -> bool {
+        let position = self.get().and_then(|(mut file, _)| file.stream_position());
+        position.is_ok_and(|at| at == self.mark)
+    }
+
     /// The file, unless the number now stands for something else.
     pub fn get(&self) -> io::Result<(&File, Status)> {
         let status = Status::of(&self.file)?;
@@ -89,11 +95,7 @@ impl Status {
 
 impl Drop for Kept {
     fn drop(&mut self) {
-        if self
-            .get()
-            .and_then(|(mut file, _)| file.stream_position())
-            .is_ok_and(|at| at == self.mark)
-        {
+        if self.is_intact() {
             // SAFETY: the field is not used again.
             unsafe { ManuallyDrop::drop(&mut self.file) };
         }

@@ -59,6 +59,12 @@ fn writer(file: &File, slot: u32, len: i64) -> io::Result<Option<i64>> {
     Ok((c_int::from(found.l_type) != libc::F_UNLCK).then_some(found.l_len))
 }
 
+/// Whether something that is not cuota is in the way: cuota takes no read locks.
+pub fn is_read_locked(file: &File, slot: u32) -> bool {
+    let found = control(file, libc::F_OFD_GETLK, libc::F_WRLCK, slot, 1);
+    found.is_ok_and(|found| c_int::from(found.l_type) == libc::F_RDLCK)
+}
+
 /// In doubt, as in the two below, the answer is yes: unknown is not dead.
 pub fn is_held_by(file: &File, slot: u32, token: u64) -> bool {
     writer(file, slot, 1).map_or(true, |len| len == Some(fingerprint(token)))

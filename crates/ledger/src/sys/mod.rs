@@ -73,7 +73,7 @@ pub fn open_in(folder: &File, name: &str, flags: c_int) -> io::Result<File> {
             folder.as_raw_fd(),
             name.as_ptr(),
             flags,
-            0o644,
+            0o600,
         ))?)
     };
     // With a standard stream closed, the program's output would otherwise land in this file.

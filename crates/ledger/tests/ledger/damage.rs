@@ -142,3 +142,35 @@ fn a_limit_on_file_sizes_is_an_error_and_not_a_signal() {
     process.run("limit-files 1000");
     assert!(process.ask("join").contains("too large"));
 }
+
+#[test]
+fn a_charge_that_cannot_be_written_down_is_refused_under_a_group_limit_and_only_there() {
+    let machine = Machine::new();
+    let [mut limited, mut free] = [GROUP, ""].map(|variables| machine.process(variables));
+    limited.run("limit-files 10");
+    free.run("limit-files 10");
+    assert!(
+        limited
+            .ask("charge 1")
+            .contains("accounts cannot be used: File too large")
+    );
+    free.run("charge 1");
+}
+
+#[test]
+fn a_lock_that_is_not_cuotas_is_named() {
+    use std::os::fd::AsRawFd;
+    let machine = Machine::new();
+    drop(machine.member(""));
+    let file = fs::File::open(machine.file("accounts")).unwrap();
+    // SAFETY: all zeroes is a valid `flock`, and a read lock on the whole file.
+    let failed = unsafe {
+        libc::fcntl(
+            file.as_raw_fd(),
+            libc::F_OFD_SETLK,
+            &std::mem::zeroed::<libc::flock>(),
+        )
+    };
+    assert_eq!(failed, 0);
+    assert!(machine.join_error("").contains("locked by another program"));
+}

@@ -126,3 +126,40 @@ fn the_queue_keeps_its_order_and_forgets_the_killed_and_the_admitted() {
     waiters[0].run("reserve 100");
     assert_eq!(queue(), groups[1..2]);
 }
+
+#[test]
+fn of_a_job_and_a_process_that_race_for_the_device_exactly_one_wins() {
+    let machine = Machine::new();
+    let process = machine.member("");
+    let mut rng = fastrand::Rng::with_seed(4);
+    for _ in 0..150 {
+        let (job, head_start) = (
+            job(&machine, ""),
+            std::time::Duration::from_micros(rng.u64(..1500)),
+        );
+        let (reserved, charged) = std::thread::scope(|scope| {
+            let reserving = scope.spawn(|| {
+                job.reserve(&[share(0, 700), share(1, 700)])
+                    .unwrap()
+                    .is_ok()
+            });
+            std::thread::sleep(head_start);
+            let charged = process.charge(400).is_ok();
+            (reserving.join().unwrap(), charged)
+        });
+        assert_ne!(reserved, charged);
+        process.refund(400);
+    }
+}
+
+#[test]
+fn a_waiter_shows_when_it_last_looked() {
+    let machine = Machine::new();
+    let waiter = job(&machine, "");
+    waiter.queue(cuota_ledger::Wish::default()).unwrap();
+    let last_seen = || machine.snapshot().queue[0].last_seen;
+    let first = last_seen();
+    assert_eq!(last_seen(), first);
+    waiter.room(device(0), None);
+    assert!(last_seen() > first);
+}

@@ -58,7 +58,7 @@ fn a_program_may_close_every_descriptor_and_reuse_the_numbers() {
     let machine = Machine::new();
     let local = machine.member(GROUP);
     let mut process = machine.process(GROUP).holding(60);
-    process.run("close-descriptors");
+    process.run("close-descriptors 20");
     assert!(local.charge(41).is_err());
     eventually("it is counted once", || local.charge(10).is_ok());
     assert_ne!(process.ask("charge 31"), "ok");
@@ -91,4 +91,16 @@ fn members_with_the_same_pid_in_separate_namespaces_are_told_apart() {
     assert!(pids[0] != pids[1] && !pids.contains(&1), "{pids:?}");
     drop(first);
     eventually("the share comes back", || second.ask("room") == "50 MiB");
+}
+
+#[test]
+fn a_member_whose_descriptors_were_closed_may_look_before_it_writes() {
+    for decoys in 0..3 {
+        let machine = Machine::new();
+        let mut process = machine.process(GROUP).holding(10);
+        process.run(&format!("close-descriptors {decoys}"));
+        process.ask("room");
+        process.run("charge 50");
+        assert_eq!(machine.group("g").current, mib(60));
+    }
 }

@@ -138,7 +138,7 @@ impl Puppet {
                     .exec()
                     .into());
             }
-            ["close-descriptors"] => {
+            ["close-descriptors", decoys] => {
                 // SAFETY: this is the abuse under test, and the ledger owns all of these.
                 (3..200).for_each(|descriptor| _ = unsafe { libc::close(descriptor) });
                 let decoy = || {
@@ -148,7 +148,7 @@ impl Puppet {
                         .truncate(false)
                         .open(root().join("decoy"))
                 };
-                (0..20).for_each(|_| std::mem::forget(decoy().unwrap()));
+                (0..decoys.parse()?).for_each(|_| std::mem::forget(decoy().unwrap()));
                 std::env::set_current_dir("/")?;
             }
             ["limit-files", bytes] => {

@@ -193,3 +193,34 @@ fn a_lowered_max_is_met_by_the_longest_idle_alone() {
         ["30 MiB", "0 B"]
     );
 }
+
+#[test]
+fn equal_evictions_add_up_and_a_borrower_that_stalls_after_beginning_is_given_up_on() {
+    let machine = Machine::new();
+    let borrower = machine.member(MOVABLE);
+    borrower.charge(1000).unwrap();
+    borrower.member.publish(
+        borrower.seat,
+        &cuota_ledger::Usage {
+            evictable: mib(1000),
+            ..Default::default()
+        },
+    );
+    machine.set("owner", "min=400M");
+    let start = Instant::now();
+    std::thread::scope(|scope| {
+        for owner in [(); 2].map(|()| machine.member("CUOTA_GROUP=owner")) {
+            scope.spawn(move || {
+                assert!(
+                    !owner
+                        .member
+                        .evict_for(owner.seat, None, mib(200), start + 2 * PATIENCE)
+                )
+            });
+        }
+        eventually("both have asked", || {
+            borrower.member.wait(Duration::ZERO).kinds().count() == 2
+        });
+    });
+    assert!(start.elapsed() < PATIENCE);
+}

@@ -224,3 +224,72 @@ fn running_members_move_over_when_the_machine_is_set_up() {
     assert_eq!(machine.state().metadata().unwrap().mode() & 0o7777, 0o1777);
     eventually("both are seen", || machine.group("/").current == mib(20));
 }
+
+#[test]
+fn a_users_min_cannot_shrink_the_administrators() {
+    let Some(machine) = shared("[groups.serving]\nmin = '250M'") else {
+        return;
+    };
+    shell(&machine, ANA, "").run("set hog min=100%");
+    assert_eq!(
+        shell(&machine, BO, "CUOTA_GROUP=serving")
+            .joined()
+            .ask("room"),
+        "250 MiB"
+    );
+}
+
+#[test]
+fn a_departed_users_reservation_ends_for_running_members_too() {
+    let Some(machine) = shared("") else { return };
+    shell(&machine, ANA, "").run("set g min=400M");
+    let mut bo = shell(&machine, BO, "CUOTA_GROUP_MAX=900M").joined();
+    assert_eq!(bo.ask("room"), "600 MiB");
+    fs::remove_dir_all(machine.state().join("user-61001")).unwrap();
+    eventually("it is forgotten", || bo.ask("room") == "900 MiB");
+}
+
+#[test]
+fn damage_to_the_machines_groups_is_not_taken_for_no_limit() {
+    let Some(machine) = shared("") else { return };
+    machine.set("lab", "max=1M");
+    fs::write(machine.file("groups.toml"), "[groups").unwrap();
+    assert!(
+        shell(&machine, ANA, "CUOTA_GROUP=lab")
+            .ask("join")
+            .contains("user-0/groups.toml:1")
+    );
+}
+
+#[test]
+fn a_users_clutter_hides_no_limit_and_costs_others_little() {
+    let Some(machine) = shared("") else { return };
+    machine.set("lab", "max=100M");
+    for count in 0..9000 {
+        fs::write(machine.state().join(format!("stray-{count}")), "").unwrap();
+    }
+    let _crowd: Vec<_> = (0..8)
+        .map(|count| {
+            let process = shell(&machine, BO, "").joined();
+            process.stop();
+            let copy = machine.state().join(format!("user-61002.{count}"));
+            fs::rename(machine.state().join("user-61002"), copy).unwrap();
+            fs::create_dir(machine.state().join("user-61002")).unwrap();
+            chown(machine.state().join("user-61002"), Some(BO), None).unwrap();
+            process
+        })
+        .collect();
+    let mut ana = shell(&machine, ANA, "CUOTA_GROUP=lab").joined();
+    assert_eq!(ana.ask("room"), "100 MiB");
+    ana.stop();
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", ana.pid()))
+        .unwrap()
+        .flatten();
+    let targets = descriptors.map(|descriptor| fs::read_link(descriptor.path()).unwrap());
+    assert!(
+        targets
+            .filter(|target| target.to_string_lossy().contains("user-61002"))
+            .count()
+            <= 4
+    );
+}

@@ -26,6 +26,8 @@ pub struct Group {
     pub low: Option<Bytes>,
     /// A `min` that passed admission, which later claims cannot dilute.
     pub reserved: Bytes,
+    /// Its `min` is the administrator's, which users' claims cannot dilute.
+    pub is_imposed: bool,
     /// Its unused `min` is open to the charge being judged, which can be evicted again.
     pub is_lent: bool,
     /// What its own members hold, without its children's.
@@ -89,8 +91,8 @@ impl Tree {
             group.parent = group.parent.filter(|parent| *parent < index);
             group.billed_to = group.billed_to.filter(|payer| *payer < index);
         }
-        let min = protection::share(&groups, capacity, |group| (group.min, group.reserved));
-        let low = protection::share(&groups, capacity, |group| (group.low, Bytes::ZERO));
+        let min = protection::mins(&groups, capacity);
+        let low = protection::share(&groups, capacity, |index| (groups[index].low, Bytes::ZERO));
         let mut figures = vec![Figures::default(); groups.len()];
         // (held, committed) of each group's children, and of the groups billed to it.
         let mut below = vec![(Bytes::ZERO, Bytes::ZERO); groups.len()];

@@ -3,18 +3,29 @@
 use super::Group;
 use crate::Bytes;
 
+/// Each group's effective `min`: admitted jobs first, then the administrator's, then users' claims.
+pub(super) fn mins(groups: &[Group], capacity: Bytes) -> Vec<Bytes> {
+    let imposed = |index: usize| groups[index].min.filter(|_| groups[index].is_imposed);
+    let first = share(groups, capacity, |index| {
+        (imposed(index), groups[index].reserved)
+    });
+    share(groups, capacity, |index| {
+        (
+            groups[index].min,
+            imposed(index).map_or(groups[index].reserved, |_| first[index]),
+        )
+    })
+}
+
 /// Each group's effective protection. `wanted` gives what it declares, and the firm part that is
 /// served before anything is shared.
 pub(super) fn share(
     groups: &[Group],
     capacity: Bytes,
-    wanted: impl Fn(&Group) -> (Option<Bytes>, Bytes),
+    wanted: impl Fn(usize) -> (Option<Bytes>, Bytes),
 ) -> Vec<Bytes> {
     let mut effective = vec![Bytes::ZERO; groups.len()];
-    if groups
-        .iter()
-        .all(|group| wanted(group) == (None, Bytes::ZERO))
-    {
+    if (0..groups.len()).all(|index| wanted(index) == (None, Bytes::ZERO)) {
         return effective;
     }
 
@@ -27,7 +38,7 @@ pub(super) fn share(
     let mut claims = vec![Claim::default(); groups.len()];
     let mut of_children = claims.clone();
     for (index, group) in groups.iter().enumerate().rev() {
-        let (declared, reserved) = wanted(group);
+        let (declared, reserved) = wanted(index);
         let firm = reserved.max(of_children[index].firm).min(ceilings[index]);
         let whole = declared.unwrap_or(of_children[index].whole);
         claims[index] = Claim {

@@ -171,6 +171,28 @@ fn a_lent_reservation_is_open_to_the_borrower() {
 }
 
 #[test]
+fn a_users_claim_takes_only_what_the_administrators_leave() {
+    let imposed = |parent, min| Group {
+        min: some(min),
+        is_imposed: true,
+        ..under(parent)
+    };
+    let tree = tree(&[
+        imposed(0, 30),
+        imposed(1, 20),
+        imposed(1, 40),
+        Group {
+            min: some(100),
+            ..under(0)
+        },
+    ]);
+    assert_eq!(
+        [1, 2, 3, 4].map(|index| tree.figures(index).min.0),
+        [30, 10, 20, 70]
+    );
+}
+
+#[test]
 fn a_total_counts_the_other_devices() {
     let tree = tree(&[Group {
         total_max: some(50),

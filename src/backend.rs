@@ -185,10 +185,9 @@ impl Driver for Backend {
         {
             return Some(Obstacle::UnknownEntryPoint);
         }
-        crate::lifecycle::without_fork(|| {
-            host::has_pinning_library(&shim.settings.unused_libraries)
-        })
-        .then_some(Obstacle::PinningLibrary)
+        // This takes a lock of the loader's, which a forked child would find held for ever.
+        cuota_ledger::without_fork(|| host::has_pinning_library(&shim.settings.unused_libraries))
+            .then_some(Obstacle::PinningLibrary)
     }
 
     fn reserve(&self, context: Context) -> Option<(DeviceAddr, Bytes)> {

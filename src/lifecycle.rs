@@ -2,15 +2,12 @@
 
 use crate::shim::{GATE, Shim};
 use parking_lot::RwLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
 static EXITING: AtomicBool = AtomicBool::new(false);
-/// Threads that are forking, and threads in `without_fork`.
-static FORKING: AtomicU32 = AtomicU32::new(0);
-static IN_LOADER: AtomicU32 = AtomicU32::new(0);
 /// Read by the library's own threads while they may call the driver.
 static AT_WORK: RwLock<()> = RwLock::new(());
 
@@ -34,36 +31,10 @@ pub fn watch() {
     if !WATCHING.swap(true, Relaxed) {
         // SAFETY: the handlers are plain functions of a library that is never unloaded.
         unsafe {
-            libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child));
+            libc::pthread_atfork(None, None, Some(in_child));
             libc::atexit(at_exit);
         }
     }
-}
-
-/// Runs `work`, which takes a lock of the loader's that a forked child would find held for ever.
-pub fn without_fork<T>(work: impl FnOnce() -> T) -> T {
-    loop {
-        IN_LOADER.fetch_add(1, SeqCst);
-        if FORKING.load(SeqCst) == 0 {
-            let result = work();
-            IN_LOADER.fetch_sub(1, SeqCst);
-            return result;
-        }
-        IN_LOADER.fetch_sub(1, SeqCst);
-        std::thread::sleep(Duration::from_millis(1));
-    }
-}
-
-extern "C" fn before_fork() {
-    FORKING.fetch_add(1, SeqCst);
-    let deadline = Instant::now() + Duration::from_secs(1);
-    while !forked() && IN_LOADER.load(SeqCst) > 0 && Instant::now() < deadline {
-        std::thread::yield_now();
-    }
-}
-
-extern "C" fn after_fork() {
-    FORKING.fetch_sub(1, SeqCst);
 }
 
 extern "C" fn in_child() {

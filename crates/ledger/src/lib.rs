@@ -37,6 +37,7 @@ pub use state::events::{Event, EventKind, record_failure_for, record_startup_fai
 pub use state::folder::locate as state_path;
 pub use state::setup::set_up_machine;
 pub use state::store::{remove_group, set_group};
+pub use sys::fork::excluded as without_fork;
 pub use text::printable;
 pub use usage::{Relocation, Usage};
 pub use users::{Uid, current_user, user_name};

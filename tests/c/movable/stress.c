@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-enum { WORKERS = 8, WINDOW = 16 << 10, STEPS_PER_BLOCK = 24 };
+enum { WORKERS = 8, WINDOW = 16 << 10, STEPS_PER_BLOCK = 12 };
 
 /* The workers make none of these calls themselves, so only their allocations and frees can fail. */
 static const char RELOCATION_CALLS[] =
@@ -105,7 +105,7 @@ static void work(unsigned index) {
         }
         take_step(tenant, &tenants[!which], &random, stream);
         /* With work pending, which a relocation must wait for. */
-        usleep(random_below(&random, 400));
+        usleep(random_below(&random, 1500));
     }
     EACH (tenant, tenants) {
         verify(tenant, stream);
@@ -124,24 +124,28 @@ static bool compact_failing_at(uint64_t nth, uint64_t count) {
 
 static void keep_relocating(void) {
     uint64_t wanted = setting("RELOCATIONS", 150), done = 0, nth = 1, sweeps = 0, misses = 0;
+    uint64_t moved = 0;
     double deadline = now_s() + 60;
     for (uint64_t attempt = 0; done < wanted; attempt++) {
-        uint64_t moved = stats(0).moved;
-        if (!simulated() || attempt % 2) {
-            /* A suspension moves every block, also those that compaction has finished with. */
-            attempt % 64 == 1 ? suspend() : compact();
+        if (done % 50 == 25) {
+            /* This moves every block, also those that compaction has finished with. */
+            suspend();
+        } else if (!simulated() || attempt % 2) {
+            compact();
         } else if (compact_failing_at(nth, 1 + sweeps % 2)) {
             nth++, misses = 0;
         } else if (stats(0).moved > moved && ++misses == 3) {
             nth = 1, misses = 0, sweeps++;
         }
-        if (stats(0).moved > moved)
-            done++, deadline = now_s() + 60;
+        /* Captures relocate too, so each of these stands for at least one relocation. */
+        uint64_t now = stats(0).moved;
+        if (now > moved)
+            moved = now, done++, deadline = now_s() + 60;
         CHECK(now_s() < deadline);
         usleep(500);
     }
-    printf("%lu relocations moved %lu MiB during %lu steps\n", done, stats(0).moved / MIB,
-           steps_taken);
+    printf("%lu relocations moved %lu MiB in %lu pauses, during %lu steps\n", done, moved / MIB,
+           stats(0).pauses, steps_taken);
     if (simulated()) {
         printf("%lu calls failed, in %lu whole sweeps\n", OPTIONAL(cusim_failures)(), sweeps);
         COMPARE(OPTIONAL(cusim_failures)(), >, 0);

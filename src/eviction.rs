@@ -206,7 +206,8 @@ fn wishes<'a>(shim: &'static Shim, thread: &'a Thread) -> impl Iterator<Item = W
 }
 
 fn explain(shim: &'static Shim, thread: &Thread, failure: Failure) -> Status {
-    match wishes(shim, thread).next() {
+    let shortfall = |wish: &Wish| wish.bytes - wish.device.room();
+    match wishes(shim, thread).max_by_key(shortfall) {
         Some(wish) => wish.give_up(failure),
         None => failure.into(),
     }

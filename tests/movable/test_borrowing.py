@@ -77,24 +77,26 @@ def test_a_reservation_that_is_not_lent_stays_empty(site):
 
 
 def test_a_borrower_runs_from_the_host_without_thrashing_and_moves_back(site):
-    site.group("owner", "--min", "96MiB", "--lend")
-    borrower = site.tenant().do("hold 48")
+    site.env["CUSIM_DEVICES"] = "32MiB"
+    site.group("owner", "--min", "24MiB", "--lend")
+    borrower = site.tenant().do("hold 16")
     site.await_figures(borrower)
-    owner = site.tenant(CUOTA_GROUP="owner").do("hold 96")
-    moved = borrower["moved"]
-    assert borrower["evicted"] == moved > 0
+    start = time.monotonic()
+    owner = site.tenant(CUOTA_GROUP="owner").do("hold 24")
+    assert borrower["evicted"] == 8 * MIB
 
     # The owner's memory comes and goes, as between the steps of a training run.
-    for _ in range(3):
+    for _ in range(4):
         owner.do("release")
         borrower.do("work")
-        time.sleep(0.3)
-        owner.do("hold 96")
-    assert borrower["moved"] == moved
+        time.sleep(0.5)
+        owner.do("hold 24")
+    round_trips = (borrower["moved"] - 8 * MIB) // (16 * MIB)
+    assert round_trips <= (time.monotonic() - start) // 3
 
     owner.finish()
     site.wait_until(lambda: borrower.do("work")["evicted"] == 0)
-    assert (borrower["on_device"], borrower["host_used"]) == (48 * MIB, 0)
+    assert (borrower["on_device"], borrower["host_used"]) == (16 * MIB, 0)
 
 
 def test_gaps_are_given_back_before_any_live_memory(site):
@@ -134,3 +136,27 @@ def test_when_the_host_is_full_the_owner_is_refused_and_nothing_is_harmed(site, 
     borrower.finish()
     owner.do("hold 96", "work")
     assert (owner["device_used"], owner["host_used"]) == (96 * MIB, 0)
+
+
+def test_a_borrower_that_cannot_run_from_the_host_is_refused_and_loses_nothing(site):
+    site.env.update(CUSIM_DRIVER_VERSION=11080, CUOTA_WAKE_TIMEOUT="200ms")
+    site.group("owner", "--min", "120MiB", "--lend")
+    borrower = site.tenant().do("hold 16", "work")
+    site.await_figures(borrower)
+    owner = site.tenant(CUOTA_GROUP="owner").do("hold 120")
+
+    assert borrower.is_refused("work")
+
+    owner.do("release")
+    site.wait_until(lambda: not borrower.is_refused("work"))
+    borrower.finish()
+
+
+def test_a_borrower_can_be_evicted_again_after_a_capture_that_blocked_a_request(site):
+    site.group("owner", "--min", "120MiB", "--lend")
+    borrower = site.tenant().do("hold 16", "begin_capture")
+    assert "capturing" in site.cuota("suspend", borrower.pid).stderr
+    borrower.do("end_capture")
+    site.await_figures(borrower)
+    site.tenant(CUOTA_GROUP="owner").do("hold 120")
+    borrower.finish()

@@ -5,11 +5,12 @@ int main(void) {
     use_device(0);
     load_kernels();
     CUstream stream = create_stream();
-    volatile uint32_t *flag = begin_spin(stream);
     CUdeviceptr block = alloc(LARGE);
     write_pattern(block, LARGE, 1);
+    volatile uint32_t *flag = begin_spin(stream);
+    uint64_t moved = stats(0).moved;
     sleep_ms(1500);
-    COMPARE(stats(0).moved, ==, 0);
+    COMPARE(stats(0).moved, ==, moved);
 
     end_spin(flag);
     EVENTUALLY(stats(0).suspended);

@@ -55,6 +55,15 @@ static CUresult export_last(void) {
     return cuIpcGetMemHandle(&handle, blocks[held - 1].start);
 }
 
+static CUresult begin_capture(void) {
+    return cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_RELAXED);
+}
+
+static CUresult end_capture(void) {
+    CUgraph graph;
+    return cuStreamEndCapture(CU_STREAM_PER_THREAD, &graph);
+}
+
 /* Answers twice: at once, and when other threads have made that many calls that move memory. */
 static CUresult watch(uint64_t calls) {
     const char *names = "cuMemCreate,cuMemMap,cuMemSetAccess,cuMemcpy*,cuMemUnmap,cuMemRelease";
@@ -88,6 +97,8 @@ static CUresult obey(const char *order, uint64_t number) {
     } PLAIN[] = {{"work", work},
                  {"release", release},
                  {"export", export_last},
+                 {"begin_capture", begin_capture},
+                 {"end_capture", end_capture},
                  {"suspend", suspend},
                  {"resume", resume}};
     EACH (plain, PLAIN)

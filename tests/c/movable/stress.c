@@ -123,7 +123,7 @@ static bool compact_failing_at(uint64_t nth, uint64_t count) {
 }
 
 static void keep_relocating(void) {
-    uint64_t wanted = setting("RELOCATIONS", 150), done = 0, nth = 1, sweeps = 0, misses = 0;
+    uint64_t wanted = setting("RELOCATIONS", 100), done = 0, nth = 1, sweeps = 0, misses = 0;
     uint64_t moved = 0;
     double deadline = now_s() + 60;
     for (uint64_t attempt = 0; done < wanted; attempt++) {

@@ -16,7 +16,7 @@ from harness.machine import C_BUILD, MODES, ROOT, SHIM, Machine, Outcome
 SKIPPED = 77
 BARE = "bare"
 OLD_DRIVERS = ("11080", "12040")
-_FLAGS = {"shim", "pooled", "movable", "sim", "drivers", "loud", "alone"}
+_FLAGS = {"shim", "pooled", "sim", "drivers", "loud", "alone", *MODES}
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ def _runs_of(line: str) -> Iterator[Run]:
     if flags - _FLAGS:
         raise ValueError(f"cases.txt: unknown flag in: {line}")
     variables = dict(word.split("=", 1) for word in words if "=" in word)
-    if "movable" in flags:
-        modes = ["movable"]
+    if flags & MODES.keys():
+        modes = [mode for mode in MODES if mode in flags]
     elif "pooled" in flags:
         modes = [mode for mode in MODES if mode != "off"]
     else:

@@ -124,11 +124,13 @@ impl<D: Driver> Heap<D> {
             .map(|pool| (pool, Credit::new(&self.driver, pool.context())))
             .collect();
         // Claimed before the pause, so that a process with no room to return to is not stopped for nothing.
-        let claimed = Self::claim_room(&mut claims);
-        let outcome = claimed.map(|()| {
-            self.move_home(thread, patience, &mut claims, progress)
-                .err()
-        });
+        let outcome = match Self::claim_room(&mut claims) {
+            Ok(()) => Ok(self
+                .move_home(thread, patience, &mut claims, progress)
+                .err()),
+            Err(error) if D::is_short(&error) => Err(error),
+            Err(_) => Ok(Some(Obstacle::DriverError)),
+        };
         for (_, credit) in &mut claims {
             for piece in std::mem::take(&mut credit.stock) {
                 self.discard(credit.context(), piece);

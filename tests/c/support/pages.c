@@ -58,8 +58,8 @@ bool holds_pattern(CUdeviceptr block, size_t size, uint32_t seed) {
 survivors_t fragment(size_t pieces) {
     survivors_t survivors = {0};
     CUdeviceptr blocks[pieces];
-    EACH (block, blocks)
-        *block = alloc(PIECE);
+    for (size_t i = 0; i < pieces; i++)
+        blocks[i] = alloc(PIECE);
     for (size_t i = 0; i < pieces; i++) {
         if (i % 8 == 7) {
             write_pattern(blocks[i], PIECE, survivors.count);

@@ -147,7 +147,7 @@ impl Entry {
     }
 
     /// Calls the next library, or the driver itself if this call came from the next library.
-    #[inline]
+    #[inline(always)]
     pub fn invoke(self, call: impl FnOnce(Function) -> Status) -> Status {
         let local = tls::local();
         let nested = local.forwarding.get();

@@ -40,7 +40,7 @@ pub struct Turn<'a, T> {
 
 impl<T> Biased<T> {
     /// At any time, only one thread may say that it is the owner.
-    #[inline]
+    #[inline(always)]
     pub fn lock_as(&self, owner: bool) -> Turn<'_, T> {
         if owner {
             self.busy.store(true, Relaxed);
@@ -63,7 +63,7 @@ impl<T> Biased<T> {
         self.lock_as(false)
     }
 
-    #[inline(never)]
+    #[cold]
     fn take_mutex(&self, owner: bool) -> MutexGuard<'_, u32> {
         let mut run = self.run.lock();
         *run = if owner { *run % RUN + 1 } else { 0 };

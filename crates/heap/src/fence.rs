@@ -100,7 +100,7 @@ impl<D: Driver> Heap<D> {
         else {
             return true;
         };
-        if !self.collect(pool) || !pool.needs(Care::Parked) {
+        if !self.collect(thread, pool) || !pool.needs(Care::Parked) {
             return true;
         }
         let mark = pool.parked.lock().mark();
@@ -110,12 +110,12 @@ impl<D: Driver> Heap<D> {
             return false;
         };
         pool.parked.lock().fenced = Some(Fenced { mark, tickets });
-        self.collect(pool);
+        self.collect(thread, pool);
         true
     }
 
     /// Returns false while a fence is still to pass.
-    fn collect(&self, pool: &Pool) -> bool {
+    fn collect(&self, thread: &Thread, pool: &Pool) -> bool {
         let Some(Fenced { mark, tickets }) = pool.parked.lock().fenced.clone() else {
             return true;
         };
@@ -127,7 +127,7 @@ impl<D: Driver> Heap<D> {
         if all_passed {
             self.unpark(pool, mark)
                 .into_iter()
-                .for_each(|block| self.recycle(pool, block));
+                .for_each(|block| self.recycle(thread, pool, block));
         }
         all_passed
     }

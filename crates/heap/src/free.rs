@@ -57,30 +57,45 @@ impl<D: Driver> Heap<D> {
         addr: DeviceAddr,
         timing: Timing,
     ) -> Result<Freed, D::Error> {
+        let deferred = self.options.deferred && !self.options.poison;
+        let waits = timing == Timing::Wait && !deferred;
+        let caller = self.pool_of(current).map_or(0, |id| 1 << id.0);
+        // With no wait to come, a slot needs no look beforehand: retiring it checks it.
+        if !waits && let Some((pool, Ending::Retired(block))) = self.retire_slot(thread, addr) {
+            self.set_aside(thread, pool, block, caller, timing);
+            return Ok(Freed::Done);
+        }
         let pool = match self.locate(addr, false) {
             Some((pool, Some(block))) if block.start == addr => pool,
             Some(_) => return Ok(Freed::Invalid),
             None => return Ok(Freed::Foreign),
         };
-        let caller = self.pool_of(current).map_or(0, |id| 1 << id.0);
-        let deferred = self.options.deferred && !self.options.poison;
         let earlier = pool.parked.lock().mark();
-        let waited = timing == Timing::Wait
-            && !deferred
-            && self.wait_for(thread, self.users_of(pool) | caller)?;
-        let Ending::Retired(block) = self.retire(pool, addr) else {
+        let waited = waits && self.wait_for(thread, self.users_of(pool) | caller)?;
+        let ending = match self.retire_slot(thread, addr) {
+            None | Some((_, Ending::Foreign)) => pool.store.lock().retire(addr),
+            Some((_, ending)) => ending,
+        };
+        let Ending::Retired(block) = ending else {
             return Ok(Freed::Invalid);
         };
-        let block = Some(block).filter(|block| !(block.marked && self.driver.keeps(*block)));
         if waited {
-            self.settle(thread, pool, earlier, block);
+            self.settle(thread, pool, earlier, self.unless_kept(block));
             self.trim_at_free(thread, pool);
-        } else if let Some(block) = block
-            && self.park(pool, block, caller)
-        {
-            self.hurry(thread, pool, timing);
+        } else {
+            self.set_aside(thread, pool, block, caller, timing);
         }
         Ok(Freed::Done)
+    }
+
+    fn unless_kept(&self, block: Block) -> Option<Block> {
+        (!(block.marked && self.driver.keeps(block))).then_some(block)
+    }
+
+    fn set_aside(&self, thread: &Thread, pool: &Pool, block: Block, user: PoolSet, timing: Timing) {
+        if self.unless_kept(block).is_some() && self.park(pool, block, user) {
+            self.hurry(thread, pool, timing);
+        }
     }
 
     /// Ends the keeping of a block for which [`Driver::keeps`] said true.
@@ -134,7 +149,7 @@ impl<D: Driver> Heap<D> {
             if self.options.poison && !self.poison(thread, pool, block) {
                 self.park(pool, block, 0);
             } else {
-                self.recycle(pool, block);
+                self.recycle(thread, pool, block);
             }
         }
     }
@@ -154,22 +169,18 @@ impl<D: Driver> Heap<D> {
         queued.is_err() || matches!(self.wait_for(thread, pool.bit()), Ok(true))
     }
 
-    fn retire(&self, pool: &Pool, addr: DeviceAddr) -> Ending {
-        let in_slabs = self
-            .own_span(pool, addr)
-            .map(|owner| pool.arenas[owner.arena()].lock().retire(owner.span(), addr));
-        match in_slabs {
-            None | Some(Ending::Foreign) => pool.store.lock().retire(addr),
-            Some(ending) => ending,
-        }
+    fn retire_slot(&self, thread: &Thread, addr: DeviceAddr) -> Option<(&Pool, Ending)> {
+        let (pool, owner) = self.slabs_at(addr)?;
+        let ending = pool.slabs(owner.arena(), thread).retire(owner.span(), addr);
+        Some((pool, ending))
     }
 
-    pub(crate) fn recycle(&self, pool: &Pool, block: Block) {
+    pub(crate) fn recycle(&self, thread: &Thread, pool: &Pool, block: Block) {
         if block.marked {
             pool.movable(|movable| movable.unguard(block.start));
         }
         if let Some(owner) = self.own_span(pool, block.start) {
-            let mut slabs = pool.arenas[owner.arena()].lock();
+            let mut slabs = pool.slabs(owner.arena(), thread);
             match slabs.recycle(owner.span(), block.start) {
                 Ok(Some(span)) => return self.return_span(pool, owner.arena(), slabs, span),
                 Ok(None) => return,

@@ -71,7 +71,7 @@ impl Pool {
     }
 
     /// Each arena is biased towards the thread that has its number.
-    #[inline]
+    #[inline(always)]
     pub fn slabs(&self, arena: usize, thread: &Thread) -> Turn<'_, Slabs> {
         self.arenas[arena].lock_as(arena == thread.number)
     }

@@ -262,7 +262,7 @@ impl Recorder {
         }
         self.latest = Some(time);
         self.facts.duration = self.facts.duration.map(|so_far| so_far + ahead);
-        if time < latest && ahead > DAY / 2 {
+        if ahead > DAY / 2 {
             self.backward_times.note(self.line);
             self.facts.duration = None;
         }
@@ -273,8 +273,9 @@ impl Recorder {
             return Err(Error::new("the log holds no allocation"));
         }
         let warnings = [
-            self.backward_times
-                .warning("time runs backwards; if the rows were sorted, the result is wrong"),
+            self.backward_times.warning(
+                "time runs backwards, or skips half a day; sorted rows give a wrong result",
+            ),
             self.unknown_frees
                 .warning("a free of a block that is not live is left out"),
             self.missing_frees

@@ -8,6 +8,9 @@ use super::classes::{Class, ClassUse, SLAB_CLASSES};
 use super::store::{Block, Ending, Lookup};
 use crate::{Bytes, DeviceAddr};
 
+/// Much larger than any span, and small enough for every reciprocal to fit 16 bits.
+const SCALE: u64 = 1 << 24;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpanId(pub u32);
 
@@ -28,6 +31,8 @@ struct Slab {
     /// By how much each slot is larger than its request. Empty once the span has gone back.
     slack: Box<[u16]>,
     slot_size: u32,
+    /// Stands in for a division by the slot size, and is exact at the start of every slot.
+    reciprocal: u16,
     previous: u32,
     next: u32,
     class: Class,
@@ -97,7 +102,7 @@ impl Default for Slabs {
 
 impl Slabs {
     /// A slot of `class` for a request of `size`, which must belong to that class.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, class: Class, size: Bytes) -> Option<DeviceAddr> {
         let shelf = self.shelves.get_mut(class.index())?;
         let id = shelf.first;
@@ -132,6 +137,7 @@ impl Slabs {
             marked: 0,
             slack: vec![0; class.slots() as usize].into(),
             slot_size: class.size().0 as u32,
+            reciprocal: SCALE.div_ceil(class.size().0) as u16,
             previous: NONE,
             next: NONE,
             class,
@@ -146,15 +152,18 @@ impl Slabs {
     }
 
     /// Frees a live, unmarked block in one step. Anything else is left alone and gives `Err`.
-    #[inline]
+    #[inline(always)]
     pub fn give(&mut self, id: SpanId, addr: DeviceAddr) -> Result<Option<Span>, Ending> {
         let slab = self.slabs.get(id.0 as usize).ok_or(Ending::Foreign)?;
-        let (slot, at_start) = slab.slot_at(addr).ok_or(Ending::Foreign)?;
+        let offset = addr.offset_in(slab.base, slab.len());
+        let offset = offset.ok_or(Ending::Foreign)?.0;
+        let slot = offset * u64::from(slab.reciprocal) / SCALE;
+        let at_start = offset == slot * u64::from(slab.slot_size);
         if !at_start || (slab.live & !slab.marked) >> slot & 1 == 0 {
             return Err(Ending::Invalid);
         }
-        self.end(id.0, slot);
-        Ok(self.release(id.0, slot))
+        self.end(id.0, slot as usize);
+        Ok(self.release(id.0, slot as usize))
     }
 
     /// Ends a live block's life without making its slot available.
@@ -231,17 +240,18 @@ impl Slabs {
         Some((slab, slot, at_start))
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, id: u32, slot: usize) {
         let slab = &mut self.slabs[id as usize];
+        let size = slab.block(slot).size;
         slab.live &= !(1 << slot);
         slab.marked &= !(1 << slot);
         let shelf = &mut self.shelves[slab.class.index()];
-        shelf.live -= slab.block(slot).size.0;
+        shelf.live -= size.0;
         shelf.frees += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, id: u32, slot: usize) -> Option<Span> {
         let slab = &mut self.slabs[id as usize];
         let was_full = slab.free == 0;
@@ -258,6 +268,7 @@ impl Slabs {
         None
     }
 
+    #[cold]
     fn remove(&mut self, id: u32) -> Span {
         self.unlink(id);
         self.vacant.push(id);
@@ -321,6 +332,19 @@ mod tests {
         assert_eq!(slabs.give(id, addr), Err(Ending::Invalid));
         assert_eq!(slabs.take_spares().len(), 1);
         assert_eq!(slabs.give(id, addr), Err(Ending::Foreign));
+    }
+
+    #[test]
+    fn every_slot_of_every_class_is_freed_by_its_start_alone() {
+        for class in Class::all().take(SLAB_CLASSES) {
+            let mut slabs = Slabs::default();
+            let id = slabs.add(class, BASE);
+            let starts: Vec<_> = std::iter::from_fn(|| slabs.take(class, class.size())).collect();
+            for offset in (0..class.span_len().0).step_by(256) {
+                let addr = BASE + Bytes(offset);
+                assert_eq!(slabs.give(id, addr).is_ok(), starts.contains(&addr));
+            }
+        }
     }
 
     #[test]

@@ -1,17 +1,19 @@
-//! Size classes. Slots step by 512 bytes up to 8 KiB and then by an eighth of each power of two, so
-//! a slot wastes at most an eighth. Above the slabs, classes are powers of two and serve statistics only.
+//! Size classes. Slots step by 512 bytes up to 16 KiB and then by a sixteenth of each power of two, so
+//! a slot wastes at most that. Above the slabs, classes are powers of two and serve statistics only.
 
-use super::ALIGNMENT;
+use super::{ALIGNMENT, GRANULE};
 use crate::Bytes;
 
 pub const LARGEST_SLOT: Bytes = Bytes::kib(128);
-pub const SLAB_CLASSES: usize = 48;
+pub const SLAB_CLASSES: usize = 80;
+/// Slab classes to each power of two.
+const STEPS: u64 = 16;
 /// The last class takes everything above 512 GiB.
 pub const CLASSES: usize = SLAB_CLASSES + 23;
 
 /// No span is shorter, so at most one starts in any stretch of this length.
 pub const SHORTEST_SPAN: Bytes = Bytes::kib(32);
-const USUAL_SPAN: Bytes = Bytes::kib(256);
+const USUAL_SPAN: Bytes = Bytes::kib(160);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Class(u8);
@@ -25,8 +27,8 @@ impl Class {
             let index = SLAB_CLASSES + steps.ilog2() as usize - 8;
             return Self(index.min(CLASSES - 1) as u8);
         }
-        let shift = (steps | 8).ilog2() - 3;
-        Self((u64::from(shift) * 8 + (steps >> shift)) as u8)
+        let shift = (steps | STEPS).ilog2() - STEPS.ilog2();
+        Self((u64::from(shift) * STEPS + (steps >> shift)) as u8)
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -42,15 +44,22 @@ impl Class {
     pub fn size(self) -> Bytes {
         let index = u64::from(self.0);
         match self.index() {
-            0..8 => Bytes((index + 1) * ALIGNMENT.0),
-            8..SLAB_CLASSES => Bytes(((index % 8 + 9) << (index / 8 - 1)) * ALIGNMENT.0),
+            _ if index < STEPS => Bytes((index + 1) * ALIGNMENT.0),
+            ..SLAB_CLASSES => {
+                Bytes(((index % STEPS + STEPS + 1) << (index / STEPS - 1)) * ALIGNMENT.0)
+            }
             above => Bytes(LARGEST_SLOT.0 << (above + 1 - SLAB_CLASSES)),
         }
     }
 
-    /// Slots in one span of a slab class: one word of bitmap at most.
+    /// Slots in one span of a slab class: one word of bitmap at most. Of a few counts near the usual
+    /// length, it is the one whose spans leave the least of a 2 MiB page unused.
     pub fn slots(self) -> u32 {
-        (USUAL_SPAN.0 / self.size().0).clamp(4, 64) as u32
+        let size = self.size().0;
+        let least = (USUAL_SPAN.0 / size).clamp(3, 64);
+        let in_a_page = |slots: &u64| GRANULE.0 / (size * slots) * slots;
+        let counts = (least..=(least + 2).min(64)).rev();
+        counts.max_by_key(in_a_page).unwrap_or(least) as u32
     }
 
     pub fn span_len(self) -> Bytes {
@@ -101,7 +110,9 @@ mod tests {
     fn spans_are_aligned_and_fit_a_shared_page() {
         for class in Class::all().take(SLAB_CLASSES) {
             assert_eq!(class.size().0 % ALIGNMENT.0, 0);
-            assert!((SHORTEST_SPAN..=Bytes::kib(512)).contains(&class.span_len()));
+            assert!((SHORTEST_SPAN..=Bytes::kib(640)).contains(&class.span_len()));
+            let unused = GRANULE.0 % class.span_len().0;
+            assert!(unused <= GRANULE.0 / 10, "{class:?} leaves {unused}");
         }
     }
 }

@@ -130,12 +130,13 @@ impl Slabs {
 
     /// Adds `class.span_len()` bytes at `base`. The next slot of the class comes from them.
     pub fn add(&mut self, class: Class, base: DeviceAddr) -> SpanId {
+        let slots = class.slots();
         let slab = Slab {
             base,
-            free: u64::MAX >> (64 - class.slots()),
+            free: u64::MAX >> (64 - slots),
             live: 0,
             marked: 0,
-            slack: vec![0; class.slots() as usize].into(),
+            slack: vec![0; slots as usize].into(),
             slot_size: class.size().0 as u32,
             reciprocal: SCALE.div_ceil(class.size().0) as u16,
             previous: NONE,

@@ -24,7 +24,9 @@ static inline double read_ns(clockid_t clock) {
 }
 
 /* This thread's processor time, which stands still while other programs run. */
-static inline double now_ns(void) { return read_ns(CLOCK_THREAD_CPUTIME_ID); }
+static inline double now_ns(void) {
+    return read_ns(CLOCK_THREAD_CPUTIME_ID);
+}
 
 /* Other work on the machine only ever adds time, so the least of many short rounds is kept. */
 static inline void keep_least(double *least, double time) {

@@ -4,8 +4,9 @@ import argparse
 import os
 from pathlib import Path
 
-from harness.machine import Machine
 from measures import MEASURES, Options, Row
+
+from harness.machine import Machine
 
 
 def existing(text: str) -> Path:

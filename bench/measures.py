@@ -151,7 +151,9 @@ def traces(machine: Machine, options: Options) -> Iterator[Row]:
             yield Row(f"  {path.name}, {pool}: held / live", its_held, detail)
         refusals = sum(got[pool]["refusals"] for got in tight.values())
         yield Row(f"traces, {pool}: held / live", geometric_mean(held), "model", at_most=most_held)
-        yield Row(f"traces, {pool}: % driver calls", geometric_mean(calls), "model", at_most=most_calls)
+        yield Row(
+            f"traces, {pool}: % driver calls", geometric_mean(calls), "model", at_most=most_calls
+        )
         yield Row(f"traces, {pool}: refusals under the tight limit", refusals, "model", at_most=0)
 
 

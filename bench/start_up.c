@@ -1,4 +1,5 @@
-/* start_up LIBRARY LIBRARY: processor nanoseconds to run /bin/true with each preloaded, in turns. */
+/* start_up LIBRARY LIBRARY: processor nanoseconds to run /bin/true with each preloaded, in turns.
+ */
 #include "bench.h"
 #include <spawn.h>
 #include <sys/resource.h>

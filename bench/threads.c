@@ -22,7 +22,9 @@ static void await(atomic_uint *counter, unsigned value) {
             sched_yield();
 }
 
-static void meet(void) { await(&arrivals, (atomic_fetch_add(&arrivals, 1) | 1U) + 1); }
+static void meet(void) {
+    await(&arrivals, (atomic_fetch_add(&arrivals, 1) | 1U) + 1);
+}
 
 static void hand_over(enum allocator allocator, int producing) {
     atomic_uint *mine = producing ? &produced : &consumed;

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from harness.machine import COMMAND, MIB
 
 HEADER = "Thread,Time,Action,Pointer,Size,Stream"
@@ -69,6 +70,7 @@ SAVED_FORMS = {
     "times as minutes": CSV.replace("23:59:", "59:").replace("00:00:", "00:"),
     "title and empty rows": "Run 7,,,,,\n,,,,,\n" + CSV.replace("\n", ",,\n,,,,,\n"),
     "columns reversed": "".join(",".join(row.split(",")[::-1]) + "\n" for row in [HEADER, *ROWS]),
+    "error cells": CSV.replace("71,", "#N/A,") + "# a remark\n",
     "no last line end": CSV.rstrip(),
 }
 
@@ -82,7 +84,7 @@ def test_a_log_gives_the_same_result_however_it_was_saved(replay, form):
     ("log", "message"),
     [
         (CSV.replace("4194304", "4.19E+06"), 'line 6: the size "4.19E+06" has been rounded'),
-        (CSV.replace("1024", "1,024"), "line 3: 7 fields where the header has 6"),
+        (CSV.replace("1024", "1,024"), "line 3: the header has 6 fields, and this row 7"),
         (CSV.replace("0x7f0000400000", "1.4E+14"), 'line 3: the pointer "1.4E+14"'),
         (CSV.replace("free", "\x1b[2J"), "line 7: the action"),
         (LETTERS.replace("f 0", "f"), "line 5: expected `a ID BYTES` or `f ID`"),

@@ -53,13 +53,13 @@ impl Syntax {
 
     /// `Ok(None)` for a line with no event in it. An error is the cause, for a person.
     pub fn read(&self, line: &str) -> Result<Option<Row>, String> {
-        if words(line).next().is_none_or(|word| word.starts_with('#')) {
-            return Ok(None);
-        }
-        match self {
+        let row = match self {
             Self::Csv(columns) => columns.read(line),
             Self::Letters => letters(line).map(|action| Some(Row { action, time: None })),
-        }
+        };
+        // A row comes first, since a spreadsheet may have put `#N/A` in its first cell.
+        let is_remark = || words(line).next().is_none_or(|word| word.starts_with('#'));
+        row.or_else(|cause| if is_remark() { Ok(None) } else { Err(cause) })
     }
 
     /// Whether a line that parses could still have lost the end of a number that matters.
@@ -97,7 +97,9 @@ impl Columns {
             .any(|field| !field.is_empty());
         if fields.len() < self.count || stray {
             let (found, count) = (fields.len(), self.count);
-            return Err(format!("{found} fields where the header has {count}"));
+            return Err(format!(
+                "the header has {count} fields, and this row {found}"
+            ));
         }
         let pointer = || pointer(fields[self.pointer]);
         let action = match fields[self.action].to_ascii_lowercase().as_str() {

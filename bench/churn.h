@@ -47,6 +47,7 @@ static inline void give(enum allocator allocator, CUdeviceptr block) {
 }
 
 static inline struct churn start_churn(enum allocator allocator, uint32_t live) {
+    MUST(live >= 1 && live <= 10000000);
     struct churn churn = {calloc(live, sizeof(CUdeviceptr)), live, 0, 2};
     MUST(churn.blocks);
     while (churn.turn < live) {

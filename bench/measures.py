@@ -76,6 +76,7 @@ def threads(machine: Machine, _: Options) -> Iterator[Row]:
     [got] = in_turns(trial(machine, "threads", 200))
     crossed_ns = got["crossed_ns"]
     yield ratio("throughput, two threads / one", got["one_ns"], got["two_ns"], at_least=1.7)
+    yield ratio("throughput, two threads / one, glibc", got["one_glibc_ns"], got["two_glibc_ns"])
     yield ratio("pair freed by the other thread / by its own", crossed_ns, got["one_ns"])
     yield ratio(
         "pair freed by the other thread / glibc's", crossed_ns, got["crossed_glibc_ns"], at_most=1
@@ -96,7 +97,7 @@ def launch(machine: Machine, options: Options) -> Iterator[Row]:
     setups: dict[str, dict[str, object]] = {pool: {"CUOTA_POOL": pool} for pool in POOLS}
     if options.other:
         setups[options.other.name] = {"LD_PRELOAD": options.other}
-    everyone = [{"LD_PRELOAD": None}, *setups.values()]
+    everyone: list[dict[str, object]] = [{"LD_PRELOAD": None}, *setups.values()]
     bare, *rest = in_turns(
         *(trial(machine, "launch", CUSIM_EMPTY_LAUNCH=1, **setup) for setup in everyone)
     )

@@ -1,12 +1,12 @@
 /* threads ROUNDS: wall-clock nanoseconds a pair on one thread, on two, and with one thread freeing
- * what the other allocates. */
+ * what the other allocates. glibc on one small block a thread shows what the machine allows. */
 #include "churn.h"
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 
 enum { LIVE = 1000, PAIRS = 8192, RING = 1024, BATCH = 64 };
-enum trial { ONE, TWO, CROSSED, CROSSED_GLIBC, TRIALS };
+enum trial { ONE, TWO, ONE_GLIBC, TWO_GLIBC, CROSSED, CROSSED_GLIBC, TRIALS };
 
 static CUcontext context;
 static uint32_t rounds;
@@ -44,8 +44,10 @@ static void hand_over(enum allocator allocator, int producing) {
 static void *work(void *is_first) {
     OK(cuCtxSetCurrent(context));
     struct churn churn = start_churn(CUDA, LIVE);
+    struct churn control = start_churn(GLIBC, 1);
     for (uint32_t turn = 0; turn < rounds * TRIALS; turn++) {
         enum trial trial = turn % TRIALS;
+        int both = trial == TWO || trial == TWO_GLIBC;
         if (trial == ONE)
             run_churn(CUDA, &churn, PAIRS);
         meet();
@@ -54,14 +56,17 @@ static void *work(void *is_first) {
         meet();
         if (trial == CROSSED || trial == CROSSED_GLIBC)
             hand_over(trial == CROSSED ? CUDA : GLIBC, is_first != NULL);
-        else if (trial == TWO || is_first)
+        else if ((both || is_first) && trial < ONE_GLIBC)
             run_churn(CUDA, &churn, PAIRS);
+        else if (both || is_first)
+            run_churn(GLIBC, &control, PAIRS);
         meet();
         double took_ns = read_ns(CLOCK_MONOTONIC) - began;
         if (is_first)
-            keep_least(&least_ns[trial], took_ns / (trial == TWO ? 2 * PAIRS : PAIRS));
+            keep_least(&least_ns[trial], took_ns / (both ? 2 * PAIRS : PAIRS));
     }
     free(churn.blocks);
+    free(control.blocks);
     return NULL;
 }
 
@@ -74,7 +79,10 @@ int main(int argc, char **argv) {
     MUST(pthread_create(&second, NULL, work, NULL) == 0);
     work(&second);
     pthread_join(second, NULL);
-    printf("{\"one_ns\": %f, \"two_ns\": %f, \"crossed_ns\": %f, \"crossed_glibc_ns\": %f}\n",
-           least_ns[ONE], least_ns[TWO], least_ns[CROSSED], least_ns[CROSSED_GLIBC]);
+    const char *names[TRIALS] = {"one",       "two",     "one_glibc",
+                                 "two_glibc", "crossed", "crossed_glibc"};
+    for (int trial = 0; trial < TRIALS; trial++)
+        printf("%s\"%s_ns\": %f", trial ? ", " : "{", names[trial], least_ns[trial]);
+    puts("}");
     return 0;
 }

@@ -160,3 +160,16 @@ def test_a_borrower_can_be_evicted_again_after_a_capture_that_blocked_a_request(
     site.await_figures(borrower)
     site.tenant(CUOTA_GROUP="owner").do("hold 120")
     borrower.finish()
+
+
+def test_two_workers_that_ask_at_once_both_get_their_part_of_a_reservation(site):
+    site.env["CUSIM_DEVICES"] = "32MiB"
+    site.group("owner", "--min", "32MiB", "--lend")
+    borrower = site.tenant().do("hold 32")
+    site.await_figures(borrower)
+    workers = [site.tenant(CUOTA_GROUP="owner") for _ in range(2)]
+    for worker in workers:
+        worker.tell("hold 16")
+    for worker in workers:
+        worker.succeeds()
+    borrower.finish()

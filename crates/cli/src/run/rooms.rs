@@ -6,6 +6,9 @@ use cuota_ledger::{Cause, GroupReport, Job, MemberReport, Refusal, Snapshot, Wai
 use cuota_policy::admission::{Applicant, Bound, Candidate};
 use cuota_policy::{Bytes, DeviceId};
 
+/// A waiter looks for room several times a second, so one that has not for this long is not running.
+const SILENCE: std::time::Duration = std::time::Duration::from_secs(10);
+
 pub struct Rooms {
     snapshot: Snapshot,
     /// What programs outside cuota hold, on each of the snapshot's devices.
@@ -55,8 +58,15 @@ impl Rooms {
             .queue
             .iter()
             .take_while(|waiter| waiter.job.id != self.own.id);
+        // In another PID namespace, or frozen with its container, it shows only by falling silent.
+        let is_silent = |waiter: &Waiter| {
+            waiter
+                .last_seen
+                .elapsed()
+                .is_ok_and(|since| since > SILENCE)
+        };
         ahead
-            .filter(|waiter| !waiter.job.pid.is_some_and(procfs::is_stopped))
+            .filter(|waiter| !waiter.job.pid.is_some_and(procfs::is_stopped) && !is_silent(waiter))
             .collect()
     }
 

@@ -101,6 +101,7 @@ impl Presence {
     /// The quick check: the descriptor is still open, and the file has not been deleted.
     pub fn is_attached(&self) -> bool {
         self.accounts.is_intact()
+            && self.holds.iter().all(Hold::is_in_force)
             && self
                 .accounts
                 .get()

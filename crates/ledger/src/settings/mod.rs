@@ -22,6 +22,7 @@ use cuota_policy::{Bytes, floor::Floor};
 use parse::BadValue;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -181,6 +182,23 @@ impl Settings {
         self.acts_for.filter(|_| real == ROOT).unwrap_or(real)
     }
 
+    /// Root that acts for a user has that user's default state. In a rootless container, though, root
+    /// is that user under another number, as the owner of the private state shows.
+    fn settle_user(&mut self) {
+        if self.uid() != users::current_user() {
+            self.places
+                .private_state
+                .set_file_name(format!("cuota-{}", self.uid()));
+            let state = self
+                .state_dir
+                .as_ref()
+                .and_then(|folder| folder.symlink_metadata().ok());
+            if state.is_some_and(|state| state.uid() == ROOT && state.mode() & 0o077 == 0) {
+                self.acts_for = None;
+            }
+        }
+    }
+
     fn defaults(places: Places) -> Self {
         Self {
             max: Limit::default(),
@@ -231,11 +249,13 @@ impl Settings {
             }
         }
         machine.apply(&mut settings, names);
-        let bounds = settings.clone();
+        let mut bounds = settings.clone();
         user.apply(&mut settings, names);
         for (name, value) in variables {
             errors.extend(settings.apply_variable(name, unquoted(value)).err());
         }
+        settings.settle_user();
+        bounds.places = settings.places.clone();
         errors.extend(settings.hold_to(&bounds, &machine, names).err());
         (
             Self {

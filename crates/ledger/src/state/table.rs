@@ -6,7 +6,7 @@
 
 use super::open_folder::Folder;
 use crate::error::{LedgerError, Result};
-use crate::sys::{self, Backoff, Identity, Mapping, fork, lock};
+use crate::sys::{self, Anchor, Backoff, Identity, fork, lock};
 use serde::{Serialize, de::DeserializeOwned};
 use std::fs::File;
 use std::io;
@@ -120,7 +120,7 @@ pub fn read_all<T: Record>(file: &File) -> Vec<(u32, T)> {
 pub struct Hold {
     pub slot: u32,
     pub file: Identity,
-    _lock: Mapping,
+    anchor: Anchor,
 }
 
 impl Hold {
@@ -132,18 +132,29 @@ impl Hold {
     ) -> Result<Self> {
         // A child forked while the descriptor is open would share the lock and outlive it.
         fork::excluded(|| {
-            let file = folder.write(T::FILE)?;
+            let mut file = folder.write(T::FILE)?;
             let failed = |error| folder.error(T::FILE, error);
             let mut last = 0;
             for slot in slots {
                 last = slot;
-                if lock::try_take(&file, slot, Some(token)).map_err(failed)? {
+                if !lock::try_take(&file, slot, Some(token)).map_err(failed)? {
+                    continue;
+                }
+                let hold = |file: File, anchor: fn(File) -> io::Result<Anchor>| {
                     let identity = Identity::of(&file.metadata().map_err(failed)?);
-                    return Ok(Self {
+                    Ok(Self {
                         slot,
                         file: identity,
-                        _lock: Mapping::new(&file).map_err(failed)?,
-                    });
+                        anchor: anchor(file).map_err(failed)?,
+                    })
+                };
+                let mapped = hold(file, Anchor::mapped)?;
+                file = mapped.reopen::<T>(folder)?;
+                if lock::is_held_by(&file, slot, token) {
+                    return Ok(mapped);
+                }
+                if lock::try_take(&file, slot, Some(token)).map_err(failed)? {
+                    return hold(file, Anchor::open);
                 }
             }
             if lock::is_read_locked(&file, last) {
@@ -157,6 +168,11 @@ impl Hold {
             );
             Err(LedgerError::about(&folder.path.join(T::FILE), full))
         })
+    }
+
+    /// False once the lock has been lost, which the program can cause on some file systems.
+    pub fn is_in_force(&self) -> bool {
+        self.anchor.holds()
     }
 
     /// Writes the slot, unless the folder's file is no longer the one that is held.

@@ -70,10 +70,11 @@ fn watch() {
         FORKS_UNDER_WAY.store(0, SeqCst);
         EXCLUSIONS.store(0, SeqCst);
         GENERATION.fetch_add(1, SeqCst);
+        super::anchor::close_in_child();
     }
     // Not a `Once`, which a fork could leave for ever in progress.
     if !WATCHING.swap(true, SeqCst) {
-        // SAFETY: the handlers use only atomics, the clock and sleep.
+        // SAFETY: the handlers use only atomics, the clock, sleep, `lseek` and `close`.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
 }

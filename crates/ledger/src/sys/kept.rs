@@ -32,6 +32,10 @@ impl Kept {
         self.identity
     }
 
+    pub(super) fn descriptor_and_mark(&self) -> (i32, u64) {
+        (self.file.as_raw_fd(), self.mark)
+    }
+
     /// Whether the number still stands for this very opening of the file.
     pub fn is_intact(&self) -> bool {
         let position = self.get().and_then(|(mut file, _)| file.stream_position());

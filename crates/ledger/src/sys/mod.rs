@@ -1,5 +1,6 @@
 //! The system calls that the standard library lacks.
 
+mod anchor;
 pub mod fork;
 pub mod futex;
 mod kept;
@@ -7,6 +8,7 @@ pub mod lock;
 mod mapping;
 pub mod process;
 
+pub use anchor::Anchor;
 pub use kept::Kept;
 pub use mapping::Mapping;
 

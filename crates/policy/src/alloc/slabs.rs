@@ -1,7 +1,8 @@
 //! Slabs: spans of equal slots, tracked by bitmaps. Taking and giving back a slot are constant time.
 //!
 //! Invariants: a slot is free, live, or neither (retired: freed, but not yet safe to reuse). A span is
-//! on its class's list exactly when it has a free slot. A class keeps at most one unused span, its spare.
+//! on its class's list exactly when it has a free slot and is not in the reserve. A list has at most one
+//! unused span, the class's spare.
 
 use super::NONE;
 use super::classes::{Class, ClassUse, SLAB_CLASSES};
@@ -10,6 +11,8 @@ use crate::{Bytes, DeviceAddr};
 
 /// Much larger than any span, and small enough for every reciprocal to fit 16 bits.
 const SCALE: u64 = 1 << 24;
+/// Unused spans kept beside the spares, because the store is where threads meet.
+const RESERVE: usize = 48;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpanId(pub u32);
@@ -81,6 +84,8 @@ pub struct Slabs {
     shelves: [Shelf; SLAB_CLASSES],
     slabs: Vec<Slab>,
     vacant: Vec<u32>,
+    /// Oldest first.
+    reserve: Vec<(Class, u32)>,
 }
 
 impl Default for Slabs {
@@ -96,6 +101,7 @@ impl Default for Slabs {
             shelves: [shelf; SLAB_CLASSES],
             slabs: Vec::new(),
             vacant: Vec::new(),
+            reserve: Vec::new(),
         }
     }
 }
@@ -104,7 +110,10 @@ impl Slabs {
     /// A slot of `class` for a request of `size`, which must belong to that class.
     #[inline(always)]
     pub fn take(&mut self, class: Class, size: Bytes) -> Option<DeviceAddr> {
-        let shelf = self.shelves.get_mut(class.index())?;
+        if self.shelves.get(class.index())?.first == NONE {
+            self.call_up(class)?;
+        }
+        let shelf = &mut self.shelves[class.index()];
         let id = shelf.first;
         let slab = self.slabs.get_mut(id as usize)?;
         let slot = slab.free.trailing_zeros();
@@ -200,14 +209,16 @@ impl Slabs {
         Lookup::Live(block)
     }
 
-    /// Gives up the spare span of every class.
+    /// Gives up every unused span.
     pub fn take_spares(&mut self) -> Vec<Span> {
         let spares = self
             .shelves
             .each_mut()
             .map(|shelf| std::mem::replace(&mut shelf.spare, NONE));
-        let spares = spares.into_iter().filter(|id| *id != NONE);
-        spares.map(|id| self.remove(id)).collect()
+        let mut unused: Vec<u32> = spares.into_iter().filter(|id| *id != NONE).collect();
+        unused.iter().for_each(|id| self.unlink(*id));
+        unused.extend(self.reserve.drain(..).map(|(_, id)| id));
+        unused.into_iter().map(|id| self.remove(id)).collect()
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Span> {
@@ -223,6 +234,9 @@ impl Slabs {
 
     /// Adds these slabs' figures to `classes`. Counting free slots walks the lists, so it is optional.
     pub fn report(&self, classes: &mut [ClassUse], count_free_slots: bool) {
+        for (class, id) in self.reserve.iter().filter(|_| count_free_slots) {
+            classes[class.index()].cached += self.slabs[*id as usize].len();
+        }
         for (shelf, class) in self.shelves.iter().zip(classes) {
             class.live += Bytes(shelf.live);
             class.allocations += shelf.allocations;
@@ -262,16 +276,32 @@ impl Slabs {
         } else if slab.unused() {
             let spare = &mut self.shelves[slab.class.index()].spare;
             if *spare != NONE {
-                return Some(self.remove(id));
+                return self.put_in_reserve(id);
             }
             *spare = id;
         }
         None
     }
 
+    /// Returns the span that has to make room, if one does.
     #[cold]
-    fn remove(&mut self, id: u32) -> Span {
+    fn put_in_reserve(&mut self, id: u32) -> Option<Span> {
         self.unlink(id);
+        self.reserve.push((self.slabs[id as usize].class, id));
+        let (_, oldest) = (self.reserve.len() > RESERVE).then(|| self.reserve.remove(0))?;
+        Some(self.remove(oldest))
+    }
+
+    #[cold]
+    fn call_up(&mut self, class: Class) -> Option<()> {
+        let place = self.reserve.iter().rposition(|(its, _)| *its == class)?;
+        let (_, id) = self.reserve.remove(place);
+        self.link(id);
+        Some(())
+    }
+
+    /// Forgets a span that is on no list.
+    fn remove(&mut self, id: u32) -> Span {
         self.vacant.push(id);
         let slab = &mut self.slabs[id as usize];
         let span = Span {
@@ -312,58 +342,4 @@ impl Slabs {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const BASE: DeviceAddr = DeviceAddr(1 << 30);
-    const SIZE: Bytes = Bytes(1000);
-
-    fn one_block() -> (Slabs, SpanId, DeviceAddr) {
-        let mut slabs = Slabs::default();
-        let id = slabs.add(Class::of(SIZE), BASE);
-        let addr = slabs.take(Class::of(SIZE), SIZE).unwrap();
-        (slabs, id, addr)
-    }
-
-    #[test]
-    fn interior_and_double_frees_change_nothing() {
-        let (mut slabs, id, addr) = one_block();
-        assert_eq!(slabs.give(id, addr + Bytes(512)), Err(Ending::Invalid));
-        assert_eq!(slabs.give(id, addr), Ok(None));
-        assert_eq!(slabs.give(id, addr), Err(Ending::Invalid));
-        assert_eq!(slabs.take_spares().len(), 1);
-        assert_eq!(slabs.give(id, addr), Err(Ending::Foreign));
-    }
-
-    #[test]
-    fn every_slot_of_every_class_is_freed_by_its_start_alone() {
-        for class in Class::all().take(SLAB_CLASSES) {
-            let mut slabs = Slabs::default();
-            let id = slabs.add(class, BASE);
-            let starts: Vec<_> = std::iter::from_fn(|| slabs.take(class, class.size())).collect();
-            for offset in (0..class.span_len().0).step_by(256) {
-                let addr = BASE + Bytes(offset);
-                assert_eq!(slabs.give(id, addr).is_ok(), starts.contains(&addr));
-            }
-        }
-    }
-
-    #[test]
-    fn a_block_ends_where_its_request_did() {
-        let (mut slabs, id, addr) = one_block();
-        let last = slabs.find(id, addr + Bytes(999), false);
-        assert!(matches!(last, Lookup::Live(block) if (block.start, block.size) == (addr, SIZE)));
-        assert_eq!(slabs.find(id, addr + SIZE, false), Lookup::Dead);
-    }
-
-    #[test]
-    fn a_retired_slot_is_not_handed_out_until_it_is_recycled() {
-        let (mut slabs, id, addr) = one_block();
-        slabs.find(id, addr, true);
-        assert!(matches!(slabs.retire(id, addr), Ending::Retired(block) if block.marked));
-        assert_ne!(slabs.take(Class::of(SIZE), SIZE), Some(addr));
-        assert_eq!(slabs.recycle(id, addr), Ok(None));
-        assert_eq!(slabs.take(Class::of(SIZE), SIZE), Some(addr));
-        assert!(matches!(slabs.find(id, addr, false), Lookup::Live(block) if !block.marked));
-    }
-}
+mod tests;

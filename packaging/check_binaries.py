@@ -38,6 +38,8 @@ def faults(binary: Path, glibc: str) -> Iterator[str]:
     for flag in ("NODELETE", "[libcuota.so]"):
         if flag not in listing:
             yield f"lacks {flag} in its dynamic section"
+    if "SYMBOLIC" in listing:
+        yield "looks in itself first, and so cannot find another copy of itself"
     relocations = subprocess.check_output(["readelf", "--wide", "--relocs", binary], text=True)
     if exports & set(relocations.split()):
         yield "lets other libraries stand in for its own functions"

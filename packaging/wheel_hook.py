@@ -12,7 +12,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-class NativeFiles(BuildHookInterface[Any]):
+class NativeFiles(BuildHookInterface):  # type: ignore[misc]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         # scripts/dist has built the files already, for an older glibc than this machine's.
         built = Path(os.environ.get("WHEEL_BINARIES") or self.compile())

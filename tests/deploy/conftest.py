@@ -26,15 +26,17 @@ def sandbox(hold):
 
 
 @pytest.fixture(scope="session")
-def dist():
+def dist(tmp_path_factory):
     """Runs scripts/dist, and returns a function that finds one of its files by how the name ends."""
-    if not os.environ.get("DIST_IS_FRESH"):
-        subprocess.run([ROOT / "scripts/dist"], check=True)
+    # Tests in several processes would otherwise rewrite the files under each other.
+    folder = tmp_path_factory.mktemp("dist")
+    make = 'scripts/dist && cp -p target/dist/* "$0"'
+    subprocess.run(["flock", "target/dist.lock", "sh", "-c", make, folder], cwd=ROOT, check=True)
     architecture = os.uname().machine
     debian = {"x86_64": "amd64", "aarch64": "arm64"}[architecture]
 
     def find(ending):
-        files = (ROOT / "target/dist").glob(f"*{debian if ending == '.deb' else architecture}*{ending}")
+        files = folder.glob(f"*{debian if ending == '.deb' else architecture}*{ending}")
         return max(files, key=os.path.getmtime)
 
     return find

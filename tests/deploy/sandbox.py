@@ -36,8 +36,11 @@ ip address add 127.0.0.2/8 dev lo
 install -m 755 -t /usr/local/bin "$2" "$3"
 install -m 644 -t /usr/local/lib "$4"
 install -D -m 644 -t {SIMULATED} "$5"/*
-install -d -o {ANA} /var/home/{ANA}
-install -d -o {BO} /var/home/{BO}
+for user in {ANA} {BO}; do
+    install -d -o $user /var/home/$user
+    echo "user$user:x:$user:$user::/var/home/$user:/bin/sh" >>/etc/passwd
+    echo "user$user:x:$user:" >>/etc/group
+done
 echo ready
 exec cat
 """

@@ -10,7 +10,7 @@ from deploy.sandbox import ANA, BO, SIMULATED, first_line, held, wait_until
 from harness.clients import CLIENTS, report_of
 from harness.machine import GIB, MIB
 
-TWO_PROGRAMS = "sleep 600 | hold 512 | (head -n 1; sleep 600 | hold)"
+TWO_PROGRAMS = "sleep 600 | (hold 512; echo failed) | (head -n 1; sleep 600 | (hold; echo failed))"
 EMPTY_ROOT = """
 mount -t tmpfs image /mnt
 cd /mnt
@@ -61,7 +61,7 @@ def test_a_container_is_one_group_on_its_users_ledger_across_a_restart(sandbox, 
     sandbox.shell(setup).ok()
     sandbox.shell("cuota group set containers --max 2GiB", ANA).ok()
     arguments = arguments_for(sandbox, "--max 1GiB")
-    neighbour = "CUOTA_GROUP=containers hold"
+    neighbour = "LD_PRELOAD=$(cuota lib) CUOTA_GROUP=containers hold"
     for _ in ("started", "restarted after a kill"):
         running = container(sandbox, arguments, TWO_PROGRAMS, **who)
         assert [first_line(running), first_line(running)] == ["512 1024", "384 1024"]

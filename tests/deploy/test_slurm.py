@@ -29,9 +29,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 GresTypes=gpu,shard
-NodeName=DEFAULT NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=8
-NodeName=quarters Port=7001 Gres=gpu:2,shard:8
-NodeName=eighths Port=7002 Gres=gpu:sim:2,shard:16
+NodeName=quarters NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=8 Port=7001 Gres=gpu:2,shard:8
+NodeName=eighths NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=8 Port=7002 Gres=gpu:sim:2,shard:16
 PartitionName=all Nodes=ALL Default=YES State=UP
 
 TaskProlog=/usr/local/bin/cuota
@@ -83,11 +82,12 @@ def test_a_job_is_refused_at_its_share_while_its_neighbour_finishes(cluster):
 @pytest.mark.slow
 def test_a_users_batch_script_and_its_steps_share_one_limit(cluster):
     script = "sleep 600 | hold 1024 >first & until [ -s first ]; do sleep 0.1; done; "
-    script += "srun hold; srun cuota run --group mine hold"
-    submit = f"sbatch --wait -o out -w quarters --gres=shard:1 --wrap '{script}' >&2"
-    output = cluster.shell(f"cd; CUOTA_QUIET=1 {submit}; cat first out", ANA).ok().stdout
-    got = [line for line in output.splitlines() if not line.startswith("cuota: ")]
-    assert got[:3] == ["1024 2048", "896 2048", "896 2048"], output
+    script += "srun hold; srun cuota run --group mine hold; touch done"
+    submit = f"sbatch -o out -e errors -w quarters --gres=shard:1 --wrap '{script}'"
+    cluster.shell(f"cd; {submit}", ANA).ok()
+    wait_until(cluster.path(f"/var/home/{ANA}/done").exists)
+    got = cluster.shell("cd; cat first out", ANA).ok().stdout.splitlines()
+    assert got == ["1024 2048", "896 2048", "896 2048"], cluster.shell("cd; cat errors", ANA)
 
 
 @pytest.mark.slow

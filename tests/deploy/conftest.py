@@ -27,7 +27,7 @@ def sandbox(hold):
 
 @pytest.fixture(scope="session")
 def dist(tmp_path_factory):
-    """Runs scripts/dist, and returns a function that finds one of its files by how the name ends."""
+    """Runs scripts/dist, and returns a function that finds a file by how its name ends."""
     # Tests in several processes would otherwise rewrite the files under each other.
     folder = tmp_path_factory.mktemp("dist")
     make = 'scripts/dist && cp -p target/dist/* "$0"'

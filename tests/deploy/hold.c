@@ -1,6 +1,6 @@
 /* hold [MIB [DEVICE]]: takes up to that much, or all it can, and keeps it until its input ends.
- * It prints the MiB that it got and the total that it is shown. Any user can run it, which is not so
- * of the tests' Python. */
+ * It prints the MiB that it got and the total that it is shown. Any user can run it, which is not
+ * so of the tests' Python. */
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>

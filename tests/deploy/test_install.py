@@ -1,4 +1,4 @@
-"""Every way to install cuota, each into a temporary place, with a real client refused at its limit."""
+"""Every way to install cuota, into a temporary place, with a real client refused at its limit."""
 
 import os
 import shutil
@@ -56,7 +56,14 @@ def repository(tmp_path):
     """A git repository of the working tree, as it is now."""
     place = tmp_path / "repository"
     call("git", "init", "--quiet", place)
-    git = ["git", f"--git-dir={place}/.git", "-c", "user.name=test", "-c", "user.email=test@invalid"]
+    git = [
+        "git",
+        f"--git-dir={place}/.git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@invalid",
+    ]
     call(*git, f"--work-tree={ROOT}", "add", "--all", "--", ".", ":!shared", cwd=ROOT)
     call(*git, "commit", "--quiet", "--message", "Test", cwd=ROOT)
     return place
@@ -110,7 +117,13 @@ def test_the_deb_installs_renews_the_machines_copy_and_leaves_no_preload(sandbox
     sandbox.shell("cmp /usr/lib/libcuota.so /usr/lib/cuota/libcuota.so").ok()
     assert_limits(sandbox, "cuota", "/usr/lib")
     listed = call("dpkg-deb", "--contents", dist(".deb"))
-    for name in ("cuota.h", "cuota.pc", "cuota-config.cmake", "cuota-run.1.gz", "completions/cuota"):
+    for name in (
+        "cuota.h",
+        "cuota.pc",
+        "cuota-config.cmake",
+        "cuota-run.1.gz",
+        "completions/cuota",
+    ):
         assert f"/{name}\n" in listed
     assert sandbox.shell("dpkg --remove cuota; true").ok().stderr == ""
     assert not sandbox.path("/etc/ld.so.preload").exists()

@@ -32,4 +32,5 @@ def test_a_task_is_refused_at_its_fraction_while_its_neighbour_finishes(sandbox,
     assert (got["neighbour"]["held"], got["neighbour"]["refusal"]) == (3072, None)
     assert first["on"] == got["neighbour"]["on"] and first["pid"] != got["before"]
     assert got["child"] == 4096 - 1024 - 2 * 64
-    assert "cuota is not loaded" in got["missing"]
+    assert "missing" in got, "a worker that cannot load the library fails its task"
+    sandbox.shell("grep -r 'cuota is not loaded' /var/tmp/ray").ok()

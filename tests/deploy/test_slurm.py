@@ -51,7 +51,9 @@ def cluster(hold):
         install = ["apt-get", "install", "--yes", "--no-install-recommends", *PACKAGES]
         subprocess.run(["apt-get", "update"], check=True)
         subprocess.run([*install, "--download-only"], check=True)
-        subprocess.run(["unshare", "--net", "--pid", "--fork", "--mount-proc", *install], check=True)
+        subprocess.run(
+            ["unshare", "--net", "--pid", "--fork", "--mount-proc", *install], check=True
+        )
     with Sandbox(hold) as sandbox:
         sandbox.env["SLURM_CONF"] = "/var/tmp/slurm/slurm.conf"
         sandbox.write("/var/tmp/slurm/slurm.conf", SLURM_CONF)

@@ -14,8 +14,6 @@ from harness.machine import COMMAND, GIB, ROOT, SHIM
 
 pytestmark = pytest.mark.timeout(3600)
 CLIENT = [sys.executable, FOLDER / "with_cuda_bindings.py", 4 * GIB]
-# Keeps the compiled dependencies between runs.
-BUILD_FOLDER = ROOT / "target/install-tests"
 USES_THE_API = "#include <cuota.h>\n#include <stdio.h>\nint main(void) { puts(cuota_version()); }\n"
 CMAKE_PROJECT = """cmake_minimum_required(VERSION 3.11)
 project(user C)
@@ -71,7 +69,16 @@ def repository(tmp_path):
 
 @pytest.mark.slow
 def test_cargo_install_of_a_git_url(machine, repository, tmp_path):
-    cargo = ["cargo", "install", "--locked", "--root", tmp_path, "--target-dir", BUILD_FOLDER]
+    # Not a folder that is kept: Cargo would reuse another commit's objects from it.
+    cargo = [
+        "cargo",
+        "install",
+        "--locked",
+        "--root",
+        tmp_path,
+        "--target-dir",
+        repository / "built",
+    ]
     call(*cargo, "--git", repository.as_uri(), "cuota")
     shutil.rmtree(repository)
     machine.env.update(HOME=tmp_path, XDG_DATA_HOME=None)
@@ -81,7 +88,7 @@ def test_cargo_install_of_a_git_url(machine, repository, tmp_path):
 @pytest.mark.slow
 def test_pip_install_of_a_git_url(machine, repository, tmp_path):
     source = f"git+{repository.as_uri()}"
-    pip_install(machine, tmp_path / "venv", source, CARGO_TARGET_DIR=str(BUILD_FOLDER))
+    pip_install(machine, tmp_path / "venv", source, CARGO_TARGET_DIR=str(repository / "built"))
     shutil.rmtree(repository)
     assert_limits(machine, tmp_path / "venv/bin/cuota", tmp_path / "venv")
 

@@ -65,6 +65,7 @@ def test_config_check_gives_the_line_of_a_mistake(cuota, machine):
 @pytest.mark.skipif(os.geteuid() != 0, reason="the shared state must belong to root")
 def test_setup_makes_a_shared_state_under_another_root_and_can_be_repeated(cuota, machine):
     root = machine.folder / "image"
+    root.mkdir()
     for _ in range(2):
         cuota("setup --state-only --root", root).ok()
     cuota("config check --machine", root / "etc/cuota/config.toml").ok()

@@ -1,7 +1,7 @@
 /* Test controls of the simulated CUDA driver; see docs/simulator.md.
  *
- * The simulated libcuda.so.1 exports these functions and NVIDIA's does not. Find them with dlsym, so
- * that one test binary runs on both:
+ * The simulated libcuda.so.1 exports these functions and NVIDIA's does not. Find them with dlsym,
+ * so that one test binary runs on both:
  *
  *     __typeof__(cusim_used) *used = dlsym(RTLD_DEFAULT, "cusim_used");
  *
@@ -21,7 +21,8 @@ extern "C" {
 #define CUSIM_HOST (-1)
 
 int cusim_device_count(void);
-/* The position of the device that this process knows as `ordinal`, or -2 if it sees no such device. */
+/* The position of the device that this process knows as `ordinal`, or -2 if it sees no such device.
+ */
 int cusim_physical_device(int ordinal);
 /* Over all living processes that share CUSIM_DIR. */
 uint64_t cusim_used(int device);
@@ -33,15 +34,15 @@ uint64_t cusim_process_peak(int device, int pid);
 void cusim_reset_peak(int device);
 
 /* Calls of this process. `names` is a comma-separated list. A name without a suffix ("cuMemAlloc")
- * covers every ABI and per-thread variant, one with a suffix ("cuMemAlloc_v2") that symbol alone, and
- * one that ends in '*' ("cuMem*") every symbol that starts so. NULL is "*". A name that matches nothing
- * aborts the process, so that a typo cannot pass a test. */
+ * covers every ABI and per-thread variant, one with a suffix ("cuMemAlloc_v2") that symbol alone,
+ * and one that ends in '*' ("cuMem*") every symbol that starts so. NULL is "*". A name that matches
+ * nothing aborts the process, so that a typo cannot pass a test. */
 uint64_t cusim_calls(const char *names);
 void cusim_reset_calls(void);
 
-/* From now, the `nth` call among `names` (1 is the next) and the `count` - 1 after it return `error`
- * and do nothing. A count of 0 means for ever. An error of 0 means CUDA_ERROR_OUT_OF_MEMORY from calls
- * that take memory and CUDA_ERROR_UNKNOWN from the others. Rules add up. */
+/* From now, the `nth` call among `names` (1 is the next) and the `count` - 1 after it return
+ * `error` and do nothing. A count of 0 means for ever. An error of 0 means CUDA_ERROR_OUT_OF_MEMORY
+ * from calls that take memory and CUDA_ERROR_UNKNOWN from the others. Rules add up. */
 void cusim_fail(const char *names, uint64_t nth, uint64_t count, int error);
 /* Each call among `names` fails with `probability`. A seed gives the same sequence every time. */
 void cusim_fail_randomly(const char *names, double probability, uint64_t seed, int error);
@@ -54,7 +55,8 @@ uint64_t cusim_failures(void);
 void cusim_set_latency(const char *names, uint64_t microseconds);
 /* While on, cuLaunchKernel returns success at once and is not counted. */
 void cusim_set_empty_launch(int on);
-/* Kernels, copies and other operations that this process has submitted and that have not finished. */
+/* Kernels, copies and other operations that this process has submitted and that have not finished.
+ */
 uint64_t cusim_pending(void);
 
 #ifdef __cplusplus

@@ -67,7 +67,10 @@ fn running_members_keep_the_limit_through_damage_to_any_file_and_mend_it() {
         }
     }
     members[1].run("cache 10");
-    members[0].run("insist 30");
+    // A request that is addressed to a member's old slot while it rejoins goes unanswered.
+    eventually("a neighbour yields again", || {
+        members[0].ask("insist 30") == "ok"
+    });
 }
 
 #[test]

@@ -103,6 +103,9 @@ pub(super) fn start(
         if device.is_measured() {
             context.estimates.lock().context = cost;
         }
+        // So that the process shows with its pool and limit before the housekeeper's first look.
+        device.activity.counts().last_active_ms = device.shim.now_ms();
+        crate::usage::publish(device);
         match device.overdraft() {
             Some(Shortage::Floor { .. }) | None => Ok(()),
             Some(shortage) if is_excused(device, &shortage, cost) => {

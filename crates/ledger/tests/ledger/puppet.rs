@@ -17,6 +17,9 @@ use std::time::{Duration, Instant, SystemTime};
 pub const ROOT: &str = "PUPPET_ROOT";
 pub const VARIABLES: &str = "PUPPET_VARIABLES";
 
+/// A debug build aborts if a descriptor is closed under it in the moment that it has one open.
+static KEEPING_HOUSE: parking_lot::FairMutex<()> = parking_lot::FairMutex::new(());
+
 /// Runs before the test harness does.
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -139,6 +142,7 @@ impl Puppet {
                     .into());
             }
             ["close-descriptors", decoys] => {
+                let _between_rounds = KEEPING_HOUSE.lock();
                 // SAFETY: this is the abuse under test, and the ledger owns all of these.
                 (3..200).for_each(|descriptor| _ = unsafe { libc::close(descriptor) });
                 let decoy = || {
@@ -227,6 +231,7 @@ impl Heap {
 
     fn keep_house(&self) {
         loop {
+            let _busy = KEEPING_HOUSE.lock();
             let mut requests = self.member.wait(Duration::from_millis(100));
             for request in requests.kinds() {
                 match request {

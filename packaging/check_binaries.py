@@ -38,6 +38,8 @@ def faults(binary: Path, glibc: str) -> Iterator[str]:
     for flag in ("NODELETE", "[libcuota.so]"):
         if flag not in listing:
             yield f"lacks {flag} in its dynamic section"
+    if "__cxa_thread_atexit_impl" in listing:
+        yield "takes the loader's lock when a thread first waits (see src/tls.rs)"
     if "SYMBOLIC" in listing:
         yield "looks in itself first, and so cannot find another copy of itself"
     relocations = subprocess.check_output(["readelf", "--wide", "--relocs", binary], text=True)

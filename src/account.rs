@@ -85,7 +85,7 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn new(shim: &'static Shim, ordinal: u32) -> Outcome<Self> {
+    pub fn new(shim: &'static Shim, ordinal: u32, has_nvml: bool) -> Outcome<Self> {
         let info = DeviceInfo {
             id: cuda::uuid(ordinal as i32)?,
             ordinal: Some(ordinal),
@@ -122,7 +122,10 @@ impl Device {
             activity: usage::Activity::default(),
             overdrawn: AtomicBool::new(false),
             floor: OnceCell::new(),
-            nvml: OnceCell::new(),
+            nvml: match has_nvml {
+                true => OnceCell::new(),
+                false => OnceCell::with_value(None),
+            },
             totals: Mutex::default(),
             meter: meter::Meter::default(),
             reserves: reserves::Reserves::default(),
@@ -215,9 +218,7 @@ impl Device {
     }
 
     pub fn nvml(&self) -> Option<Handle> {
-        *self
-            .nvml
-            .get_or_init(|| nvml::start().then(|| nvml::device(self.info.id)).flatten())
+        *self.nvml.get_or_init(|| nvml::device(self.info.id))
     }
 
     pub fn resident_threads(&self) -> u64 {

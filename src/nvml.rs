@@ -22,6 +22,7 @@ pub fn device(id: DeviceId) -> Option<Handle> {
 }
 
 /// Takes a reference of the shim's own, so that the program's `nvmlShutdown` does not stop NVML under it.
+/// Call it with no lock held: it waits for the loader, and so for any constructor that is using CUDA.
 pub fn start() -> bool {
     let started = real::nvmlInit_v2().succeeded();
     table::look_up_all(Library::Nvml);

@@ -118,9 +118,13 @@ impl Shim {
         };
         table::look_up_all(Library::Cuda);
         lifecycle::watch();
+        let mut settings = settings().ok_or(Status::NOT_INITIALIZED)?.clone();
+        if settings.wants_device_list() && nvml::start() {
+            settings.set_device_list(&nvml::all_devices());
+        }
         let mut first = false;
         let shim = SHIM.get_or_try_init(|| {
-            Self::new(device_count)
+            Self::new(settings, device_count)
                 .inspect(|_| first = true)
                 .ok_or(Status::NOT_INITIALIZED)
         })?;
@@ -133,11 +137,7 @@ impl Shim {
         Ok(Some(shim))
     }
 
-    fn new(device_count: i32) -> Option<Self> {
-        let mut settings = settings()?.clone();
-        if settings.wants_device_list() && nvml::start() {
-            settings.set_device_list(&nvml::all_devices());
-        }
+    fn new(settings: Settings, device_count: i32) -> Option<Self> {
         let member = match Member::join(&settings) {
             Ok(member) => Some(member),
             Err(error) if settings.needs_ledger() => {
@@ -194,8 +194,12 @@ impl Shim {
         let cell = usize::try_from(ordinal)
             .ok()
             .and_then(|index| self.devices.get(index));
-        cell.ok_or(Status::INVALID_DEVICE)?
-            .get_or_try_init(|| Device::new(self, ordinal as u32))
+        let cell = cell.ok_or(Status::INVALID_DEVICE)?;
+        if let Some(device) = cell.get() {
+            return Ok(device);
+        }
+        let has_nvml = nvml::start();
+        cell.get_or_try_init(|| Device::new(self, ordinal as u32, has_nvml))
     }
 
     pub fn device_count(&self) -> i32 {

@@ -29,6 +29,14 @@ global_asm!(
     size = const size_of::<Local>(),
 );
 
+// Rust's library registers a thread's destructors through this function when the thread starts, or
+// first waits for a lock or a channel. glibc's takes the loader's lock, which a constructor may hold
+// while it waits for the gate. Hidden, it is absent, and the library uses a pthread key instead.
+global_asm!(
+    ".weak __cxa_thread_atexit_impl",
+    ".hidden __cxa_thread_atexit_impl"
+);
+
 /// `Local` is not `Sync`, so the reference cannot leave the thread.
 #[inline]
 pub fn local() -> &'static Local {

@@ -39,6 +39,7 @@ foreach(source ${sources})
         target_link_libraries(${area}-${name} support -lcuda dl m)
         set_target_properties(${area}-${name} PROPERTIES
             OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY bin/${area})
+        target_link_options(${area}-${name} PRIVATE -Wl,--export-dynamic-symbol=while_loading)
     endif()
 endforeach()
 

@@ -78,6 +78,13 @@ pub(crate) fn take_one(
     taken.ok_or_else(|| io::Error::other(format!("{} processes use it already", lives.len())))
 }
 
+// The real driver works inside a constructor. Rust's threads would not: they register their
+// destructors through this function, which takes the loader's lock, unless they find it absent.
+std::arch::global_asm!(
+    ".weak __cxa_thread_atexit_impl",
+    ".hidden __cxa_thread_atexit_impl"
+);
+
 /// Starts a thread that takes none of the program's signals.
 pub fn spawn_quietly(run: impl FnOnce() + Send + 'static) -> io::Result<()> {
     // SAFETY: a signal set is plain bits, and the caller's mask is put back.

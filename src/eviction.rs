@@ -10,15 +10,12 @@ use cuota_heap::{Eviction, Obstacle, Patience, Thread, Trouble};
 use cuota_ledger::PoolMode;
 use cuota_policy::Bytes;
 use cuota_policy::alloc::relocation::Occasion;
+use cuota_policy::residence::{self, Move, Residence};
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
 
 const PATIENCE: Patience = Patience::of(OWN_PATIENCE);
 const RETRY_WAKE: Duration = Duration::from_millis(100);
-/// Memory stays away at least this long, and a failed attempt to move any is not repeated sooner.
-const REST_MS: u64 = 3000;
-/// Without host-backed pages an evicted process cannot run, so a lowered limit evicts only one this idle.
-const IDLE_ENOUGH_MS: u64 = 5000;
 
 #[derive(Clone, Copy, Default)]
 struct History {
@@ -42,22 +39,18 @@ impl Sleep {
     pub fn obstacle(&self) -> Option<Obstacle> {
         self.history.lock().obstacle
     }
-
-    fn is_rested(&self, now_ms: u64) -> bool {
-        self.history
-            .lock()
-            .unsettled_ms
-            .is_none_or(|since| now_ms >= since + REST_MS)
-    }
 }
 
-fn idle_ms(shim: &Shim) -> u64 {
+fn residence(shim: &Shim) -> Residence {
+    let since = |ms| Duration::from_millis(shim.now_ms().saturating_sub(ms));
     let last_active = shim
         .devices()
         .map(|device| device.activity.counts().last_active_ms)
         .max();
-    shim.now_ms()
-        .saturating_sub(last_active.unwrap_or_default())
+    Residence {
+        idle: since(last_active.unwrap_or_default()),
+        settled: shim.sleep.history.lock().unsettled_ms.map(since),
+    }
 }
 
 fn publish(shim: &Shim) {
@@ -141,9 +134,9 @@ fn shrink(device: &Device, thread: &Thread, bytes: Bytes, may_evict: bool) -> bo
 pub fn meet_lowered_limit(device: &Device, thread: &Thread, share: Bytes) {
     let shim = device.shim;
     let wanted = share > Bytes::ZERO && shim.settings.pool == PoolMode::Movable;
-    let may_evict = || shim.heap.runs_from_host(device.ordinal) || idle_ms(shim) >= IDLE_ENOUGH_MS;
-    if wanted && shim.sleep.is_rested(shim.now_ms()) && !shrink(device, thread, share, may_evict())
-    {
+    let residence = residence(shim);
+    let may_evict = || residence.yields_to_lowered_limit(shim.heap.runs_from_host(device.ordinal));
+    if wanted && residence.is_rested() && !shrink(device, thread, share, may_evict()) {
         shim.sleep.history.lock().unsettled_ms = Some(shim.now_ms());
     }
 }
@@ -244,23 +237,20 @@ pub fn tend(shim: &'static Shim, thread: &Thread) {
     if shim.settings.pool != PoolMode::Movable {
         return;
     }
-    let moving = shim.sleep.moving.try_lock();
-    if moving.is_none() || !shim.sleep.is_rested(shim.now_ms()) {
+    let Some(moving) = shim.sleep.moving.try_lock() else {
         return;
-    }
-    let idle = Duration::from_millis(idle_ms(shim));
-    let is_sleepy = shim
-        .settings
-        .suspend_after
-        .is_some_and(|after| idle >= after);
-    match GATE.trouble() {
-        Some(Trouble::Stranded) => _ = shim.heap.mend(thread, PATIENCE),
-        None if is_sleepy => {
+    };
+    let residence = residence(shim);
+    match (GATE.trouble(), residence.due(shim.settings.suspend_after)) {
+        (Some(Trouble::Stranded), _) if residence.is_rested() => {
+            _ = shim.heap.mend(thread, PATIENCE)
+        }
+        (None, Some(Move::Suspend)) => {
             drop(moving);
             suspend_if_at_rest(shim, thread);
         }
-        None if idle.as_millis() < REST_MS.into() => return_if_roomy(shim, thread),
-        Some(Trouble::Asleep) | None => {}
+        (None, Some(Move::Return)) => return_if_roomy(shim, thread),
+        _ => {}
     }
 }
 
@@ -278,8 +268,7 @@ fn suspend_if_at_rest(shim: &Shim, thread: &Thread) {
 }
 
 fn return_if_roomy(shim: &'static Shim, thread: &Thread) {
-    // An eighth to spare, so that the next small request of a neighbour does not evict it again.
-    let roomy = |wish: Wish| wish.device.room() >= wish.bytes + wish.bytes.scaled(1, 8);
+    let roomy = |wish: Wish| residence::is_room_to_return(wish.device.room(), wish.bytes);
     let is_due = shim.heap.away(None) > Bytes::ZERO && wishes(shim, thread).all(roomy);
     if is_due && restore(shim, thread).is_err() {
         shim.sleep.history.lock().unsettled_ms = Some(shim.now_ms());

@@ -2,20 +2,21 @@
 
 use crate::abi::Outcome;
 use crate::account::{Device, Failure, Look, Shortage};
-use cuota_heap::{Patience, Thread};
+use cuota_heap::{Patience, Thread, poll_until};
 use cuota_ledger::Cause;
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::relocation::Occasion;
+use cuota_policy::reclaim::{Need, ROUNDS, Remedy};
 use std::time::{Duration, Instant};
 
 /// How long one request waits, in all, for this process's own GPU work to end so that memory can be freed.
 pub const OWN_PATIENCE: Duration = Duration::from_secs(2);
+const CLAIM_PATIENCE: Duration = Duration::from_millis(15);
 const NEIGHBOUR_PATIENCE: Duration = Duration::from_millis(1500);
 /// An eviction copies memory, and the asker has been promised it.
 const EVICTION_PATIENCE: Duration = Duration::from_secs(60);
-/// Other threads may take what was reclaimed. Past this many rounds, there really is no room.
-const ROUNDS: usize = 6;
+
 /// What the program asked for.
 #[derive(Clone, Copy)]
 pub struct Wish<'a> {
@@ -26,16 +27,6 @@ pub struct Wish<'a> {
     pub bytes: Bytes,
 }
 
-#[derive(Clone, Copy)]
-enum Remedy {
-    Recount,
-    Cache,
-    Reserves,
-    Neighbours,
-    Relocation,
-    Eviction,
-}
-
 impl Wish<'_> {
     /// Makes `attempt` succeed if any memory can be reclaimed for it, and otherwise explains the refusal.
     pub fn pursue<T>(self, attempt: impl FnMut() -> Result<T, Failure>) -> Outcome<T> {
@@ -44,7 +35,6 @@ impl Wish<'_> {
     }
 
     pub fn strive<T>(self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
-        use Remedy::*;
         let mut shortage = match attempt() {
             Err(Failure::Short(shortage)) => shortage,
             outcome => return outcome,
@@ -52,11 +42,13 @@ impl Wish<'_> {
         let mut patience = OWN_PATIENCE;
         for round in 0..ROUNDS {
             let mut helped = false;
-            for remedy in [Recount, Cache, Reserves, Neighbours, Relocation, Eviction] {
+            for remedy in Remedy::IN_ORDER {
+                if !remedy.is_worth_trying(self.need(&shortage), round) {
+                    continue;
+                }
                 let began = Instant::now();
-                let (retry, progress) =
-                    self.apply(remedy, &shortage, round, Patience::of(patience));
-                if matches!(remedy, Cache | Relocation) && !progress {
+                let (retry, progress) = self.apply(remedy, &shortage, Patience::of(patience));
+                if remedy.pauses_the_program() && !progress {
                     patience = patience.saturating_sub(began.elapsed());
                 }
                 helped |= progress;
@@ -74,14 +66,15 @@ impl Wish<'_> {
         Err(Failure::Short(shortage))
     }
 
+    fn need(self, shortage: &Shortage) -> Need {
+        Need {
+            possible: self.bytes <= self.device.bounds(None).total(),
+            shared: !matches!(shortage, Shortage::Limit { .. } | Shortage::Host { .. }),
+        }
+    }
+
     /// Returns whether another attempt is worth making anyway, and whether anything was reclaimed.
-    fn apply(
-        self,
-        remedy: Remedy,
-        shortage: &Shortage,
-        round: usize,
-        patience: Patience,
-    ) -> (bool, bool) {
+    fn apply(self, remedy: Remedy, shortage: &Shortage, patience: Patience) -> (bool, bool) {
         let Self {
             thread,
             device,
@@ -94,10 +87,6 @@ impl Wish<'_> {
         } else {
             None
         };
-        let possible = || bytes <= device.bounds(None).total();
-
-        let shared = !matches!(shortage, Shortage::Limit { .. } | Shortage::Host { .. });
-        let neighbours = || device.seat.filter(|_| shared && possible());
         let taken = || device.totals().taken();
         let before = taken();
         match remedy {
@@ -118,35 +107,29 @@ impl Wish<'_> {
             }
             Remedy::Reserves => {
                 device.trim_reserves();
-                // A pool keeps what queued frees have not released yet.
+                (false, taken() < before)
+            }
+            Remedy::QueuedFrees => {
                 let queued = device.shim.direct.is_lingering(device) || device.has_reserves();
-                if round == 0
-                    && queued
-                    && possible()
-                    && heap.await_work(thread, device.ordinal, patience)
-                {
+                if queued && heap.await_work(thread, device.ordinal, patience) {
                     device.trim_reserves();
                     device.refresh(Look::Careful);
                 }
                 (false, taken() < before)
             }
-            // Waiting once is enough for a neighbour that does not answer.
-            Remedy::Neighbours if round > 0 => (false, false),
-            Remedy::Neighbours => neighbours().map_or((false, false), |(member, seat)| {
+            Remedy::Neighbours => device.seat.map_or((false, false), |(member, seat)| {
                 (
                     true,
                     member.ask_neighbours(seat, refusal, Instant::now() + NEIGHBOUR_PATIENCE),
                 )
             }),
-            Remedy::Relocation if possible() => (
+            Remedy::Relocation => (
                 false,
                 heap.relocate(thread, device.ordinal, Occasion::Asked, patience)
                     .returned
                     > Bytes::ZERO,
             ),
-            Remedy::Relocation => (false, false),
-            // Another process of the same reservation may have taken what was evicted for this one.
-            Remedy::Eviction => neighbours().map_or((false, false), |(member, seat)| {
+            Remedy::Eviction => device.seat.map_or((false, false), |(member, seat)| {
                 // An attempt that the driver cut short has left its pages behind. They count against
                 // the reservation, and the next attempt uses them.
                 let begun = match device.activity.is_movable() {
@@ -171,6 +154,5 @@ fn await_other_claims(device: &Device) -> bool {
         let totals = device.totals();
         totals.charged > totals.taken()
     };
-    let mut waits = (0..50).map(|_| std::thread::sleep(Duration::from_micros(200)));
-    claiming() && waits.any(|()| !claiming())
+    claiming() && poll_until(Instant::now() + CLAIM_PATIENCE, || !claiming())
 }

@@ -4,7 +4,7 @@ use crate::abi::Outcome;
 use crate::account::Device;
 use crate::reclaim::OWN_PATIENCE;
 use crate::shim::GATE;
-use cuota_heap::{Driver, Obstacle, Report, Trouble};
+use cuota_heap::{Driver, Obstacle, Report, Trouble, poll_until};
 use cuota_ledger::{PoolMode, Relocation, Usage};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::classes::ClassUse;
@@ -128,9 +128,7 @@ impl Device {
     pub fn told(&self, memory: impl Fn() -> Outcome<(Bytes, Bytes)>) -> Outcome<(Bounds, Bytes)> {
         let (mut tries, deadline) = (0, Instant::now() + OWN_PATIENCE);
         loop {
-            while GATE.is_closed() && Instant::now() < deadline {
-                std::thread::sleep(Duration::from_micros(200));
-            }
+            poll_until(deadline, || !GATE.is_closed());
             let (before, reclaimable) = (self.totals(), self.reclaimable());
             let (free, device_total) = memory()?;
             let bounds = Bounds {

@@ -5,6 +5,7 @@ use crate::abi::Outcome;
 use crate::contexts::Context;
 use crate::table::real;
 use crate::{cuda, lifecycle};
+use cuota_heap::poll_until;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -24,7 +25,7 @@ pub fn wait(context: &Context) -> Outcome {
 
 pub fn wait_until(context: Arc<Context>, deadline: Instant) -> bool {
     // A wait that began earlier says nothing about work submitted since.
-    if !await_until(deadline, || !context.being_awaited.load(Acquire))
+    if !poll_until(deadline, || !context.being_awaited.load(Acquire))
         || context.being_awaited.swap(true, SeqCst)
     {
         return false;
@@ -55,14 +56,7 @@ pub fn wait_until(context: Arc<Context>, deadline: Instant) -> bool {
 
 /// Lets the waits that the program knows nothing of end before it destroys their context.
 pub fn outwait(context: &Context) {
-    await_until(Instant::now() + DESTROY_PATIENCE, || {
+    poll_until(Instant::now() + DESTROY_PATIENCE, || {
         context.waits.load(SeqCst) == 0 && !context.being_awaited.load(Acquire)
     });
-}
-
-fn await_until(deadline: Instant, done: impl Fn() -> bool) -> bool {
-    while !done() && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    done()
 }

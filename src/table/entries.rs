@@ -57,8 +57,7 @@ entry_points! {
         cuCtxAttach 2000: (out: Ptr<Handle>, flags: u32) => |call| context::attach(call, out);
         cuCtxDetach 2000: (handle: Handle) => |call| context::detach(call, handle);
         cuDevicePrimaryCtxRetain 7000: (out: Ptr<Handle>, device: i32) => |call| context::retain(call, out, device);
-        cuDevicePrimaryCtxRelease 7000, cuDevicePrimaryCtxRelease_v2 11000: (device: i32)
-            => |call| context::release(call, device);
+        cuDevicePrimaryCtxRelease 7000, cuDevicePrimaryCtxRelease_v2 11000,
         cuDevicePrimaryCtxReset 7000, cuDevicePrimaryCtxReset_v2 11000: (device: i32)
             => |call| context::release(call, device);
         cuGreenCtxCreate 12040: (out: Ptr<Handle>, resources: Handle, device: i32, flags: u32)

@@ -312,7 +312,7 @@ impl Gate {
 }
 
 /// Asks `done` eagerly at first and then at leisure. It is asked a few times however near the deadline.
-pub(crate) fn poll_until(deadline: Instant, mut done: impl FnMut() -> bool) -> bool {
+pub fn poll_until(deadline: Instant, mut done: impl FnMut() -> bool) -> bool {
     for round in 0.. {
         if done() {
             return true;

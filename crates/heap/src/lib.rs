@@ -28,7 +28,7 @@ mod trim;
 pub use driver::{Context, Driver, Spot};
 pub use evict::Eviction;
 pub use free::{Freed, Timing};
-pub use gate::{Gate, Pass, Thread, Trouble};
+pub use gate::{Gate, Pass, Thread, Trouble, poll_until};
 pub use heap::{Heap, Options, PoolId};
 pub use pause::Patience;
 pub use relocate::{Obstacle, Relocations};

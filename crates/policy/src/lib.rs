@@ -7,6 +7,8 @@ pub mod estimate;
 pub mod floor;
 pub mod groups;
 pub mod pressure;
+pub mod reclaim;
+pub mod residence;
 mod units;
 pub mod view;
 pub mod visible;

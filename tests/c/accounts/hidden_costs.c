@@ -68,6 +68,8 @@ static void contexts(void) {
     REFUSED(create(&context, 0, 0));
     COMPARE(charged(), <=, 2 * GIB);
     free_filling();
+    /* Or the housekeeper would lower the charge in the middle of the next step. */
+    trim();
 }
 
 int main(void) {

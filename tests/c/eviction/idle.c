@@ -15,6 +15,8 @@ int main(void) {
     end_spin(flag);
     EVENTUALLY(stats(0).suspended);
     COMPARE(stats(0).evicted, ==, LARGE);
+    moved = stats(0).moved;
     CHECK(holds_pattern(block, LARGE, 1));
-    COMPARE(stats(0).evicted, ==, 0);
+    /* It has come back, though by now it may have been suspended again. */
+    COMPARE(stats(0).moved, >=, moved + LARGE);
 }

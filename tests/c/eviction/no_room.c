@@ -1,6 +1,6 @@
 /* While a neighbour has the room, resuming fails with nothing moved. A use of the GPU waits for
  * CUOTA_WAKE_TIMEOUT; then it runs from the host and moves back later, or without host-backed
- * pages it is refused. Nothing is lost. */
+ * pages it is refused. Nothing is lost. With ROOM_RETURNS, the room is back in time. */
 #include "pages.h"
 
 #define BLOCK (8 * PIECE)
@@ -26,16 +26,7 @@ static void lose_the_room(peer_t peer, unsigned delay_ms) {
     meet(peer);
 }
 
-int main(void) {
-    if (is_peer())
-        return neighbour();
-    use_device(0);
-    load_kernels();
-    peer_t peer = start_peer(WITHOUT_SHIM);
-    uint64_t without_pool = true_used(0);
-    CUdeviceptr block = alloc(BLOCK);
-    write_pattern(block, BLOCK, 1);
-
+static void wait_in_vain(peer_t peer, CUdeviceptr block, uint64_t without_pool) {
     step("resuming");
     lose_the_room(peer, 0);
     REFUSED(resume());
@@ -64,11 +55,27 @@ int main(void) {
     OPTIONAL(cusim_fail_clear)();
     COMPARE(true_used(0), ==, without_pool);
     COMPARE(stats(0).evicted, ==, BLOCK);
+}
 
-    step("with room returning before the deadline");
-    lose_the_room(peer, 100);
-    meet(peer);
+int main(void) {
+    if (is_peer())
+        return neighbour();
+    use_device(0);
+    load_kernels();
+    peer_t peer = start_peer(WITHOUT_SHIM);
+    uint64_t without_pool = true_used(0);
+    CUdeviceptr block = alloc(BLOCK);
+    write_pattern(block, BLOCK, 1);
+
+    if (setting("ROOM_RETURNS", 0)) {
+        lose_the_room(peer, 100);
+        meet(peer);
+    } else {
+        wait_in_vain(peer, block, without_pool);
+    }
+    step("waking");
     launch_increment(block, BLOCK, NULL);
+    COMPARE(stats(0).evicted, ==, 0);
     CHECK(holds_pattern(block, BLOCK, 2));
     unsigned done = UINT32_MAX;
     SEND(peer, done);

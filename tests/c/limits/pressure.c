@@ -15,7 +15,9 @@ int main(void) {
         level = now;
     }
     COMPARE(levels, >=, 4);
-    COMPARE(stats(0).pressure, ==, 4);
+    /* A refusal counts for a second only, which may have passed. */
+    EVENTUALLY(cuMemAlloc(&blocks[count], 4 * MIB) == CUDA_ERROR_OUT_OF_MEMORY &&
+               stats(0).pressure == 4);
     while (count)
         OK(cuMemFree(blocks[--count]));
     EVENTUALLY(stats(0).pressure == 0);

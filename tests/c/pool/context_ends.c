@@ -49,6 +49,9 @@ int main(void) {
         CHECK(holds_words(kept, SMALL, 9));
         if (shimmed()) {
             CHECK_LIVE(0, SMALL);
+            /* Pages outlive their context. If no pause comes soon, the housekeeper frees them. */
+            if (movable() && simulated())
+                EVENTUALLY(stats(0).charged == before);
             NEAR(stats(0).charged, before, simulated() ? 0 : 32 * MIB);
         }
         check_account(0);

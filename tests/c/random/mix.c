@@ -6,6 +6,7 @@
 enum { THREADS = 8, SLOTS = 48, BITS = 25 };
 
 static CUcontext contexts[2];
+static pthread_barrier_t all_full;
 static _Atomic unsigned refusals, successes[COUNT(allocators)];
 
 static bool chosen(const allocator_t *allocator) {
@@ -58,6 +59,8 @@ static void work(unsigned thread) {
             refusals++;
         }
     }
+    /* Even threads that happen to run one after another then reach the limit together. */
+    pthread_barrier_wait(&all_full);
     EACH (slot, slots)
         empty(slot);
 }
@@ -65,6 +68,7 @@ static void work(unsigned thread) {
 int main(void) {
     contexts[0] = use_device(0);
     contexts[1] = use_device(1);
+    CHECK(pthread_barrier_init(&all_full, NULL, THREADS) == 0);
     run_threads(THREADS, work);
 
     COMPARE(refusals, >, 0);

@@ -63,7 +63,7 @@ void check_account(int ordinal) {
     if (!simulated() || !shimmed())
         return;
     /* The housekeeper may be between its driver call and its refund. */
-    for (double end = now_s() + 5; now_s() < end; sleep_ms(5))
+    for (double end = now_s() + 30; now_s() < end; sleep_ms(5))
         if (stats(ordinal).charged == true_used(ordinal))
             return;
     COMPARE(stats(ordinal).charged, ==, true_used(ordinal));

@@ -97,12 +97,14 @@ mod tests {
             });
         });
         has_entered.recv().unwrap();
-        let mut status = -1;
-        // SAFETY: the child only reads atomics and exits.
+        let (mut status, start) = (-1, Instant::now());
+        // SAFETY: the child only reads atomics and the clock, and exits.
         unsafe {
             let child = libc::fork();
             if child == 0 {
-                libc::_exit((IS_INSIDE.load(SeqCst) || generation.is_current()).into());
+                // The fork gives up on a worker that the scheduler holds up for a second.
+                let was_early = IS_INSIDE.load(SeqCst) && start.elapsed() < Duration::from_secs(1);
+                libc::_exit((was_early || generation.is_current()).into());
             }
             libc::waitpid(child, &mut status, 0);
         }

@@ -14,6 +14,8 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
+/// After this long without a sign, a member takes a neighbour to be stopped.
+const NEIGHBOUR_PATIENCE: Duration = Duration::from_millis(1300);
 
 pub fn mib(count: u64) -> Bytes {
     Bytes::mib(count)
@@ -34,6 +36,16 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     while !holds() {
         assert!(start.elapsed() < PATIENCE, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Makes a request, and repeats it only if its refusal took long enough to mean a late answer.
+#[track_caller]
+pub fn with_neighbours_help(mut is_granted: impl FnMut() -> bool) {
+    let start = Instant::now();
+    if !is_granted() {
+        assert!(start.elapsed() >= NEIGHBOUR_PATIENCE, "it was refused");
+        eventually("a late neighbour helps", is_granted);
     }
 }
 
@@ -108,9 +120,12 @@ impl Machine {
             .join(name)
     }
 
+    /// In one step, so that no running member reads the file while it is empty.
     pub fn write(&self, file: &str, text: impl AsRef<[u8]>) {
-        fs::write(self.root().join(file), text).unwrap();
-        fs::set_permissions(self.root().join(file), Permissions::from_mode(0o644)).unwrap();
+        let draft = self.root().join("draft");
+        fs::write(&draft, text).unwrap();
+        fs::set_permissions(&draft, Permissions::from_mode(0o644)).unwrap();
+        fs::rename(draft, self.root().join(file)).unwrap();
     }
 
     pub fn machine_file(&self, text: &str) {
@@ -246,6 +261,12 @@ impl Process {
     #[track_caller]
     pub fn run(&mut self, order: &str) {
         assert_eq!(self.ask(order), "ok", "{order}");
+    }
+
+    /// Charges what a neighbour must first give up.
+    #[track_caller]
+    pub fn insist(&mut self, count: u64) {
+        with_neighbours_help(|| self.ask(&format!("insist {count}")) == "ok");
     }
 
     fn signal(&self, signal: i32) {

@@ -7,7 +7,7 @@ use cuota_ledger::{
 };
 use cuota_policy::Bytes;
 use std::error::Error;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -16,6 +16,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub const ROOT: &str = "PUPPET_ROOT";
 pub const VARIABLES: &str = "PUPPET_VARIABLES";
+/// After this long, a member takes a rival whose claim is unsettled to be stopped.
+const CLAIM_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A debug build aborts if a descriptor is closed under it in the moment that it has one open.
 static KEEPING_HOUSE: parking_lot::FairMutex<()> = parking_lot::FairMutex::new(());
@@ -128,9 +130,9 @@ impl Puppet {
                     std::fs::write(map, format!("0 {uid} 1"))?;
                 }
             }
-            ["fork"] => fork_sleeper(),
+            ["fork"] => fork_sleepers(1),
             ["join-while-forking"] => {
-                let forker = std::thread::spawn(|| (0..200).for_each(|_| fork_sleeper()));
+                let forker = std::thread::spawn(|| fork_sleepers(200));
                 while !forker.is_finished() {
                     std::mem::forget(Member::join(&settings()?)?);
                 }
@@ -173,11 +175,20 @@ impl Puppet {
     }
 }
 
-/// The child lives until the test closes its input.
-fn fork_sleeper() {
+/// Returns once every child has run: on overlayfs, one holds its parent's locks until then.
+fn fork_sleepers(count: usize) {
+    let (all_have_run, has_not_run) = std::io::pipe().unwrap();
+    (0..count).for_each(|_| fork_sleeper(has_not_run.as_raw_fd()));
+    drop(has_not_run);
+    std::io::read_to_string(all_have_run).unwrap();
+}
+
+/// The child closes `descriptor`, and lives until the test closes its input.
+fn fork_sleeper(descriptor: RawFd) {
     // SAFETY: the child makes only system calls.
     unsafe {
         if libc::fork() == 0 {
+            libc::close(descriptor);
             libc::poll(
                 &mut libc::pollfd {
                     fd: 0,
@@ -318,7 +329,7 @@ impl Heap {
         }
     }
 
-    /// Replies with a `1` for each round won and a `0` for each lost.
+    /// Replies with a `1` for each round won, an `L` for each lost late, and a `0` for the rest.
     fn race(&self, side: usize, rounds: u64, bytes: Bytes) -> Outcome<String> {
         let file = std::fs::File::options()
             .read(true)
@@ -349,11 +360,17 @@ impl Heap {
         };
         let round = |_| {
             meet();
+            let start = Instant::now();
             let won = self.member.charge(self.seat, bytes, None).is_ok();
+            let was_late = start.elapsed() >= CLAIM_PATIENCE;
             meet();
             self.member
                 .refund(self.seat, if won { bytes } else { Bytes::ZERO });
-            if won { '1' } else { '0' }
+            match (won, was_late) {
+                (true, _) => '1',
+                (false, true) => 'L',
+                (false, false) => '0',
+            }
         };
         Ok((0..rounds).map(round).collect())
     }

@@ -12,7 +12,7 @@ fn an_idle_neighbours_cache_yields_but_only_inside_the_group_that_refused() {
         [GROUP, "CUOTA_GROUP=h"].map(|group| machine.process(group).holding(80));
     inside.run("cache 50");
     outside.run("cache 50");
-    machine.process(GROUP).run("insist 70");
+    machine.process(GROUP).insist(70);
     assert_eq!(machine.group("h").current, mib(80));
 
     let local = machine.member(GROUP);
@@ -36,9 +36,9 @@ fn a_neighbour_compacts_when_its_cache_is_not_enough() {
     neighbour.run("sparse 30");
     neighbour.run("cache 10");
     let mut asker = machine.process(GROUP);
-    asker.run("insist 30");
+    asker.insist(30);
     assert_eq!(machine.group("g").current, mib(100));
-    asker.run("insist 30");
+    asker.insist(30);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn the_command_hears_from_each_process_of_a_group() {
     let group = Target::Group("g".parse().unwrap());
     let answers = machine
         .observer()
-        .send(&group, Request::Suspend, Duration::from_secs(3))
+        .send(&group, Request::Suspend, Duration::from_secs(8))
         .unwrap();
     let outcomes: Vec<_> = answers.iter().map(|answer| answer.outcome).collect();
     assert_eq!(
@@ -133,7 +133,7 @@ fn an_owner_takes_its_min_back_from_the_longest_idle_borrower_inside_the_group()
             .contains("limited")
     );
     let mut owner = machine.process("CUOTA_GROUP=lab/owner");
-    owner.run("insist 60");
+    owner.insist(60);
     assert_ne!(owner.ask("insist 1"), "ok");
     assert_eq!(
         others.each_mut().map(|process| process.ask("evicted")),

@@ -113,7 +113,7 @@ fn a_reservation_is_taken_back_from_another_user() {
     borrower.run("borrow 100");
     shell(&machine, BO, "CUOTA_GROUP=lab/owner")
         .joined()
-        .run("insist 60");
+        .insist(60);
     assert_eq!(borrower.ask("evicted"), "60 MiB");
 }
 
@@ -187,7 +187,7 @@ fn a_containers_root_keeps_its_account_in_the_state_of_the_user_it_acts_for() {
     container.run("cache 30");
     let mut host = shell(&machine, ANA, &variables).joined();
     assert_eq!(host.ask("room"), "20 MiB");
-    host.run("insist 50");
+    host.insist(50);
     assert_eq!(container.ask("room"), "0 B");
 }
 
@@ -208,7 +208,7 @@ fn a_user_who_is_root_in_a_container_shares_their_own_state() {
     let mut container = container.joined().holding(80);
     container.run("cache 30");
     assert_eq!(host.ask("room"), "20 MiB");
-    host.run("insist 50");
+    host.insist(50);
 }
 
 #[test]

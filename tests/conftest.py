@@ -1,9 +1,10 @@
+import fcntl
 import os
 import sysconfig
 
 import pytest
 
-from harness.machine import MODES, Machine
+from harness.machine import MODES, ROOT, Machine
 
 # For a run of pytest by hand; scripts/test has set it already.
 os.environ.setdefault("CUDA_INCLUDE_DIR", sysconfig.get_path("purelib") + "/nvidia/cu13/include")
@@ -11,6 +12,20 @@ os.environ.setdefault("CUDA_INCLUDE_DIR", sysconfig.get_path("purelib") + "/nvid
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """Gives a test marked `crowd` the machine to itself. The wait counts towards no timeout."""
+    folder = ROOT / "target/pytest-turns"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "running").open("w") as running:
+        # Whoever waits keeps newcomers out, or there might never be a moment with none running.
+        with (folder / "waiting").open("w") as waiting:
+            fcntl.flock(waiting, fcntl.LOCK_EX)
+            is_crowd = item.get_closest_marker("crowd")
+            fcntl.flock(running, fcntl.LOCK_EX if is_crowd else fcntl.LOCK_SH)
+        return (yield)
 
 
 def pytest_runtest_setup(item):

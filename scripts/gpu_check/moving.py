@@ -13,8 +13,13 @@ PROGRAMS = [
     Client("PyTorch", "move_torch.py", "torch", "", needs_gpu=True),
     Client("cuda-bindings", "move_cuda_bindings.py", "cuda.bindings", ""),
 ]
-# PyTorch's wheels link both, and these programs call neither.
-VARIABLES = {**MODES["movable"], "CUOTA_UNUSED_LIBRARIES": "libcufile,libnvshmem"}
+VARIABLES = {
+    **MODES["movable"],
+    # PyTorch's wheels link both, and these programs call neither.
+    "CUOTA_UNUSED_LIBRARIES": "libcufile,libnvshmem",
+    # A trim in the middle of a step would leave less to relocate.
+    "CUOTA_IDLE_TRIM": "never",
+}
 HEADING = ["Program", "Losses", "Relocated", "Suspended", "Stayed", "Suspend", "Resume"]
 
 

@@ -1,7 +1,6 @@
 import os
 import signal
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -74,13 +73,6 @@ class Lab:
         file = self.machine.config_home / "cuota/config.toml"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
-
-    @staticmethod
-    def eventually(holds):
-        deadline = time.monotonic() + 30
-        while not holds():
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
 
 
 @pytest.fixture

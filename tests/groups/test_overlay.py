@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from harness.waiting import eventually
+
 GROUP = {"CUOTA_GROUP": "lab", "CUOTA_GROUP_MAX": "100MiB"}
 # The child outlives its parent, with every descriptor that it inherited.
 FORKS_AND_WAITS = """
@@ -45,4 +47,4 @@ def test_a_group_limit_holds_and_a_dead_members_child_keeps_nothing(lab, on_over
     other = lab.launch(on_overlay, **GROUP).run("start")
     assert other.ask("alloc 70") == "refused"
     holder.kill()
-    lab.eventually(lambda: other.ask("alloc 70") == "ok")
+    eventually(lambda: other.ask("alloc 70") == "ok")

@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from harness.waiting import eventually, with_neighbours_help
+
 GROUP = {"CUOTA_GROUP": "lab", "CUOTA_GROUP_MAX": "100MiB"}
 
 
@@ -36,7 +38,8 @@ def test_an_idle_members_cache_yields_to_a_neighbour(lab, bound):
     idle = lab.member(**bound, CUOTA_IDLE_TRIM="never").run("alloc 40", "free")
     watcher = lab.launch(shim=False, **bound)
     assert watcher.ask(f"true_use 0 {idle.process.pid}") == "40"
-    lab.member(**bound).run("alloc 90")
+    needy = lab.member(**bound)
+    assert with_neighbours_help(lambda: needy.ask("alloc 90") == "ok")
     assert watcher.ask(f"true_use 0 {idle.process.pid}") == "0"
 
 
@@ -67,32 +70,34 @@ def test_a_running_jobs_limit_can_be_raised_and_lowered(lab):
     watcher, own_use = lab.watcher(), f"true_use 0 {job.process.pid}"
     assert watcher.ask(own_use) == "220"
     lab.cuota("group", "set", "lab", "--max", "10MiB")
-    lab.eventually(lambda: watcher.ask(own_use) == "20")
+    eventually(lambda: watcher.ask(own_use) == "20")
     assert [job.ask(order) for order in ["read", "info", "alloc 2"]] == ["7", "0 10", "refused"]
 
 
+@pytest.mark.crowd
 def test_300_processes_create_their_contexts_at_the_same_time(lab):
     lab.machine.env.update(CUSIM_DEVICES="80GiB", CUSIM_CONTEXT_COST="64MiB", CUSIM_CONTEXT_MS=300)
     lab.machine.env.update(CUOTA_GROUP="lab", CUOTA_GROUP_MAX="64GiB", CUOTA_CONTEXT_SIZE=None)
     # One context outlasts the test, so any taking of turns would hold up all the rest.
     stuck, watcher = lab.launch(CUSIM_CONTEXT_MS=2_000_000), lab.watcher()
     stuck.tell("start")
-    lab.eventually(lambda: "member.py" in lab.cuota("status"))
+    eventually(lambda: "member.py" in lab.cuota("status"))
     members = [lab.launch() for _ in range(300)]
     for member in members:
         member.tell("start")
     assert {member.reply() for member in members} == {"ok"}
     stuck.kill()
     assert watcher.ask("true_peak 0") == str(300 * 64)
-    lab.eventually(lambda: members[0].ask("info") == f"{65536 - 300 * 64} 65536")
+    eventually(lambda: members[0].ask("info") == f"{65536 - 300 * 64} 65536")
 
 
 def test_members_go_on_and_share_again_when_the_state_is_deleted(lab):
     first = lab.member(**GROUP).run("alloc 70")
-    lab.machine.state_dir.rename(lab.machine.folder / "deleted")
-    shutil.rmtree(lab.machine.folder / "deleted")
+    deleted = lab.machine.state_dir.rename(lab.machine.folder / "deleted")
+    # The member may just be making a file in it.
+    eventually(lambda: shutil.rmtree(deleted, ignore_errors=True) or not deleted.exists())
     second = lab.member(CUOTA_GROUP="lab")
-    lab.eventually(lambda: second.ask("info") == "30 100")
+    eventually(lambda: second.ask("info") == "30 100")
     first.run("alloc 30")
     assert second.ask("alloc 2") == "refused"
 

@@ -61,6 +61,7 @@ class Soak:
             member.resume()
 
 
+@pytest.mark.crowd
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     "size, strikes", [(16, 120), pytest.param(64, 1000, marks=pytest.mark.slow)]

@@ -1,9 +1,9 @@
 import json
-import time
 
 import pytest
 
 from harness.machine import C_BUILD, COMMAND
+from harness.waiting import eventually, with_neighbours_help
 
 TENANT = C_BUILD / "bin/eviction/tenant"
 
@@ -38,6 +38,11 @@ class Tenant:
         if (answer := self.hear()) != "CUDA_SUCCESS":
             self.process.stdin.close()
             pytest.fail(f"{answer}\n{self.process.stderr.read()}")
+
+    def take_back(self, mib):
+        """Holds memory that a neighbour must first give up."""
+        assert with_neighbours_help(lambda: self.ask(f"hold {mib}") == "CUDA_SUCCESS")
+        return self
 
     def is_refused(self, order):
         return self.ask(order) == "CUDA_ERROR_OUT_OF_MEMORY"
@@ -83,16 +88,10 @@ class Site:
     def status_of(self, tenant):
         return next(process for process in self.processes() if process["pid"] == tenant.pid)
 
-    def wait_until(self, condition):
-        deadline = time.monotonic() + 30
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-
     def await_figures(self, *tenants):
         """Those who evict go by what each process last published."""
         for tenant in tenants:
-            self.wait_until(lambda t=tenant: self.status_of(t)["evictable_bytes"] == t["on_device"])
+            eventually(lambda t=tenant: self.status_of(t)["evictable_bytes"] == t["on_device"])
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from harness.machine import MIB
+from harness.waiting import eventually
 
 
 def test_an_owner_gets_its_full_min_back_and_bystanders_are_untouched(site):
@@ -17,7 +18,7 @@ def test_an_owner_gets_its_full_min_back_and_bystanders_are_untouched(site):
     borrower = site.tenant(CUOTA_GROUP="lab/borrower").do("hold 80", "work")
     site.await_figures(outsider, sibling, borrower)
 
-    owner = site.tenant(CUOTA_GROUP="lab/owner", CUOTA_POOL="native").do("hold 48", "work")
+    owner = site.tenant(CUOTA_GROUP="lab/owner", CUOTA_POOL="native").take_back(48).do("work")
 
     assert borrower["on_device"] <= 32 * MIB
     assert borrower["on_device"] + borrower["evicted"] == 80 * MIB
@@ -30,7 +31,8 @@ def test_an_owner_gets_its_full_min_back_and_bystanders_are_untouched(site):
 def test_a_min_that_is_set_later_is_taken_from_whoever_has_been_idle_longest(site):
     idler = site.tenant().do("hold 64")
     worker = site.tenant().do("hold 64")
-    site.wait_until(
+    site.await_figures(idler, worker)
+    eventually(
         lambda: (
             worker.do("work")
             and site.status_of(idler)["idle_seconds"] > site.status_of(worker)["idle_seconds"] + 1
@@ -38,7 +40,7 @@ def test_a_min_that_is_set_later_is_taken_from_whoever_has_been_idle_longest(sit
     )
     site.group("owner", "--min", "32MiB")
 
-    site.tenant(CUOTA_GROUP="owner").do("hold 32", "work")
+    site.tenant(CUOTA_GROUP="owner").take_back(32).do("work")
 
     assert 32 * MIB <= idler["evicted"] < 64 * MIB
     assert worker["moved"] == 0
@@ -52,7 +54,7 @@ def test_a_group_with_a_low_is_evicted_only_when_nothing_else_is_left(site):
     plain = site.tenant(CUOTA_GROUP="plain").do("hold 64")
     site.await_figures(shielded, plain)
 
-    site.tenant(CUOTA_GROUP="owner").do("hold 64")
+    site.tenant(CUOTA_GROUP="owner").take_back(64)
 
     assert (shielded["evicted"], plain["evicted"]) == (0, 64 * MIB)
     plain.finish()
@@ -64,7 +66,7 @@ def test_only_the_movable_pool_may_use_a_lent_reservation(site, driver):
     borrower = site.tenant().do("hold 64", "work")
     site.await_figures(borrower)
 
-    owner.do("hold 96", "work")
+    owner.take_back(96).do("work")
 
     assert borrower["evicted"] >= 32 * MIB
     owner.finish()
@@ -82,7 +84,7 @@ def test_a_borrower_runs_from_the_host_without_thrashing_and_moves_back(site):
     borrower = site.tenant().do("hold 16")
     site.await_figures(borrower)
     start = time.monotonic()
-    owner = site.tenant(CUOTA_GROUP="owner").do("hold 24")
+    owner = site.tenant(CUOTA_GROUP="owner").take_back(24)
     assert borrower["evicted"] == 8 * MIB
 
     # The owner's memory comes and goes, as between the steps of a training run.
@@ -90,19 +92,19 @@ def test_a_borrower_runs_from_the_host_without_thrashing_and_moves_back(site):
         owner.do("release")
         borrower.do("work")
         time.sleep(0.5)
-        owner.do("hold 24")
+        owner.take_back(24)
     round_trips = (borrower["moved"] - 8 * MIB) // (16 * MIB)
     assert round_trips <= (time.monotonic() - start) // 3
 
     owner.finish()
-    site.wait_until(lambda: borrower.do("work")["evicted"] == 0)
-    assert (borrower["on_device"], borrower["host_used"]) == (16 * MIB, 0)
+    eventually(lambda: borrower.do("work")["host_used"] == 0)
+    assert (borrower["on_device"], borrower["evicted"]) == (16 * MIB, 0)
 
 
 def test_gaps_are_given_back_before_any_live_memory(site):
     site.group("owner", "--min", "96MiB", "--lend")
     borrower = site.tenant(CUOTA_IDLE_TRIM="600s").do("fragment 56")
-    site.tenant(CUOTA_GROUP="owner").do("hold 96")
+    site.tenant(CUOTA_GROUP="owner").take_back(96)
     assert borrower["moved"] > 0 == borrower["evicted"]
     borrower.finish()
 
@@ -115,11 +117,11 @@ def test_a_lowered_max_evicts_within_the_group_and_raising_it_brings_memory_back
 
     site.group("lab", "--max", "48MiB")
 
-    site.wait_until(lambda: movable["on_device"] <= 32 * MIB)
+    eventually(lambda: movable["on_device"] <= 32 * MIB)
     assert movable["on_device"] > 0
     assert (outsider["moved"], fixed["on_device"]) == (0, 16 * MIB)
     site.group("lab", "--max", "96MiB")
-    site.wait_until(lambda: movable.do("work")["evicted"] == 0)
+    eventually(lambda: movable.do("work")["evicted"] == 0)
 
 
 @pytest.mark.parametrize("bound", ["CUOTA_HOST_MAX", "CUSIM_HOST_MEMORY"])
@@ -143,12 +145,12 @@ def test_a_borrower_that_cannot_run_from_the_host_is_refused_and_loses_nothing(s
     site.group("owner", "--min", "120MiB", "--lend")
     borrower = site.tenant().do("hold 16", "work")
     site.await_figures(borrower)
-    owner = site.tenant(CUOTA_GROUP="owner").do("hold 120")
+    owner = site.tenant(CUOTA_GROUP="owner").take_back(120)
 
     assert borrower.is_refused("work")
 
     owner.do("release")
-    site.wait_until(lambda: not borrower.is_refused("work"))
+    eventually(lambda: not borrower.is_refused("work"))
     borrower.finish()
 
 
@@ -158,7 +160,7 @@ def test_a_borrower_can_be_evicted_again_after_a_capture_that_blocked_a_request(
     assert "capturing" in site.cuota("suspend", borrower.pid).stderr
     borrower.do("end_capture")
     site.await_figures(borrower)
-    site.tenant(CUOTA_GROUP="owner").do("hold 120")
+    site.tenant(CUOTA_GROUP="owner").take_back(120)
     borrower.finish()
 
 

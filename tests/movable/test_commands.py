@@ -11,6 +11,8 @@ from harness.machine import COMMAND, MIB
 
 
 def test_compact_gives_sparse_pages_back_and_status_has_the_figures(site, driver):
+    # With less to spare, pressure would have the housekeeper trim the empty pages first.
+    site.env["CUSIM_DEVICES"] = "256MiB"
     tenant = site.tenant(CUOTA_GROUP="lab", CUOTA_IDLE_TRIM="600s").do("fragment 56")
     held = tenant["on_device"]
     assert held >= 112 * MIB

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from harness.machine import COMMAND, MIB
+from harness.waiting import eventually
 
 # Moving 16 MiB, in pages of 8 MiB, takes this many calls.
 CALLS = 18
@@ -38,7 +39,7 @@ def check_only_survivor_holds(site, survivor, size):
     survivor.do("work")
     assert (survivor["device_used"], survivor["host_used"]) == (size, 0)
     assert survivor["charged"] == size
-    site.wait_until(lambda: [each["held_bytes"] for each in site.processes()] == [size])
+    eventually(lambda: [each["held_bytes"] for each in site.processes()] == [size])
 
 
 @pytest.mark.parametrize("step", STEPS)

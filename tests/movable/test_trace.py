@@ -4,6 +4,7 @@ import csv
 import re
 
 from harness.machine import MIB
+from harness.waiting import eventually
 
 
 def rows_of(path):
@@ -37,7 +38,7 @@ def test_a_trace_has_each_allocation_refusal_and_free_in_order(site, mode, tmp_p
 def test_moves_leave_no_lines_and_a_kill_loses_only_the_last_moment(site, tmp_path):
     path = tmp_path / "trace.csv"
     tenant = site.tenant(CUOTA_TRACE=path).do("hold 8", "suspend", "work", "hold 2")
-    site.wait_until(lambda: path.exists() and path.read_text().count("\n") == 3)
+    eventually(lambda: path.exists() and path.read_text().count("\n") == 3)
     tenant.kill()
     assert [int(row["Size"]) for row in rows_of(path)] == [8 * MIB, 2 * MIB]
 

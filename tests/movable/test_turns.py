@@ -3,6 +3,7 @@
 import pytest
 
 from harness.machine import MIB
+from harness.waiting import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -25,12 +26,13 @@ def test_two_programs_take_a_hundred_turns_and_every_checksum_holds(site, driver
 def test_programs_that_suspend_when_idle_take_turns_by_themselves(site):
     site.env.update(CUOTA_SUSPEND_AFTER="300ms", CUOTA_WAKE_TIMEOUT="30s")
     first = site.tenant().do("hold 14")
-    site.wait_until(lambda: first["suspended"])
+    eventually(lambda: first["suspended"])
     second = site.tenant().do("hold 14")
 
     first.do("work")
 
-    assert second["evicted"] == 14 * MIB
+    # There is room for the first while the last page of the second is still on its way.
+    eventually(lambda: second["evicted"] == 14 * MIB)
     first.finish()
     second.finish()
 

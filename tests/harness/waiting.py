@@ -1,0 +1,27 @@
+"""Waiting for what a loaded machine may delay."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+# After this long without a sign, the shim takes a neighbour to be stopped.
+NEIGHBOUR_PATIENCE = 1.3
+
+
+def eventually(holds: Callable[[], object], seconds: float = 30) -> None:
+    deadline = time.monotonic() + seconds
+    while not holds():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def with_neighbours_help(is_granted: Callable[[], bool]) -> bool:
+    """Repeats a refused request only if it took long enough to mean a late answer."""
+    start = time.monotonic()
+    if is_granted():
+        return True
+    if time.monotonic() - start < NEIGHBOUR_PATIENCE:
+        return False
+    eventually(is_granted)
+    return True

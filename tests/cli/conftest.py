@@ -1,10 +1,14 @@
 import contextlib
 import shutil
+import signal
 
 import pytest
 
 from cli.support import Cuota
 from cli.terminal import Terminal
+
+# Started in the background by a script, pytest and all its children would ignore this.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

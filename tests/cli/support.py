@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -28,6 +30,14 @@ def eventually(look: Callable[[], T], seconds: float = 60) -> T:
     return found
 
 
+def state(pid: int) -> str | None:
+    """The letter that `ps` shows, or None if there is no such process."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
 class Running:
     """A program that has been started, most often `tenant.py`."""
 
@@ -51,6 +61,11 @@ class Running:
         if answer != "ok":
             raise AssertionError(f"{answer}: {self.finish()}")
         return self
+
+    def stop(self) -> None:
+        """Returns once every thread has stopped, which sending the signal does not wait for."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.pid, os.WUNTRACED)
 
     def finish(self) -> Outcome:
         stdout, stderr = self.process.communicate(timeout=200)

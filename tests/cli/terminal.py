@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import subprocess
 
@@ -40,10 +41,15 @@ class Terminal:
         return self._run("capture-pane", "-p", *(["-e"] if styled else []))
 
     def wait_for(self, text: str) -> str:
+        return self.wait_for_match(re.escape(text)).string
+
+    def wait_for_match(self, pattern: str) -> re.Match[str]:
         try:
-            return eventually(lambda: shown if text in (shown := self.screen()) else "")
+            found = eventually(lambda: re.search(pattern, self.screen()))
         except AssertionError:
-            raise AssertionError(f"no {text!r} in\n{self.screen()}") from None
+            raise AssertionError(f"no {pattern!r} in\n{self.screen()}") from None
+        assert found
+        return found
 
     def close(self) -> None:
         if self._is_open:

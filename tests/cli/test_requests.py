@@ -1,5 +1,4 @@
 import re
-import signal
 
 import pytest
 
@@ -34,7 +33,7 @@ def test_an_unknown_target_is_an_error(cuota, target):
 
 def test_a_stopped_process_is_reported_and_not_waited_for(cuota):
     stopped = cuota.tenant().take(10)
-    stopped.process.send_signal(signal.SIGSTOP)
+    stopped.stop()
     ended = cuota("trim --timeout 500ms", stopped.pid)
     assert ended.status == 1 and "no answer" in ended.stderr
 
@@ -79,14 +78,14 @@ def test_suspend_reports_what_the_host_had_no_room_for(cuota):
 
 
 def test_suspend_shows_progress_on_a_terminal(cuota, terminal):
-    slow = "cuMemUnmap=100000"
+    # So slow that no pause of a busy machine can skip the whole move.
+    slow = "cuMemUnmap=1000000"
     tenant = cuota.tenant(CUOTA_POOL="movable", CUSIM_LATENCY=slow).take(20, 20)
     eventually(lambda: cuota.status()["processes"][0]["evictable_bytes"] >= 400 * MIB)
     terminal.type(f"cuota suspend {tenant.pid}")
-    eventually(
-        lambda: re.search(r"moving to the host .* [1-3]?\d\d\.\d+ MiB of 4", terminal.screen())
-    )
-    terminal.wait_for("suspended;")
+    terminal.wait_for_match(r"moving to the host .* [1-3]?\d\d\.\d+ MiB of 4")
+    tenant.process.kill()
+    assert "moving to the host" not in terminal.wait_for("it has ended")
 
 
 @pytest.mark.parametrize("command", ["suspend", "compact"])

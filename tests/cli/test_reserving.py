@@ -1,4 +1,4 @@
-import os
+import shutil
 import signal
 
 import pytest
@@ -56,6 +56,24 @@ def test_jobs_that_start_together_fill_both_devices_exactly(cuota):
     assert cuota.reserved() == [8192, 8192]
 
 
+@pytest.mark.parametrize(("part", "totals"), [("1/4", [2048, 2048, 2048, 2042]), ("1/1", [8186])])
+def test_the_last_share_does_without_the_little_that_an_idle_device_has_in_use(
+    cuota, one_gpu, part, totals
+):
+    cuota.tenant(shim=False, CUSIM_CONTEXT_COST="6M").do("pid")
+    for total in totals:
+        assert float(cuota.start(f"--share {part}").take(total - CONTEXT).do("total")) == total
+    assert cuota("run --share 1/64 true").status == 75
+
+
+def test_a_share_is_cut_only_a_little_and_only_if_no_device_has_it_whole(cuota):
+    cuota.hold("--reserve 6150M --device 0")
+    assert devices_for(cuota, "--share 1/4 --pack") == "1"
+    assert cuota("run --reserve 2G --device 0 true").status == 75
+    cuota.hold("--reserve 28M --device 0")
+    assert cuota("run --share 1/4 --device 0 true").status == 75
+
+
 def test_several_gpus_get_the_same_amount_each(cuota, machine):
     machine.env["CUSIM_DEVICES"] = "8GiB,1GiB,8GiB"
     cuota.hold("--reserve 2G --gpus 2")
@@ -102,7 +120,15 @@ def test_a_neighbours_cache_makes_way_for_a_reservation(cuota, one_gpu):
     neighbour = cuota.tenant(CUOTA_IDLE_TRIM="1h").take(1024, 4)
     neighbour.do("free")
     assert cuota.status()["processes"][0]["held_bytes"] > 4 << 30
-    cuota("run --reserve 7GiB true").ok()
+    # Without a timeout, the neighbour would have only a second to answer.
+    cuota("run --reserve 7GiB --timeout 90s true").ok()
+
+
+def test_a_waiter_gets_a_cache_that_forms_while_it_waits(cuota, one_gpu):
+    neighbour = cuota.tenant(CUOTA_IDLE_TRIM="1h").take(1024, 4)
+    waiter = cuota.queue("--reserve 7GiB --timeout 90s", "true")
+    neighbour.do("free")
+    waiter.finish().ok()
 
 
 def test_a_groups_guarantee_is_open_to_its_own_jobs_and_closed_to_others(cuota, one_gpu):
@@ -161,11 +187,23 @@ def test_a_waiter_that_is_ended_leaves_nothing_behind(cuota, one_gpu, number):
 def test_a_stopped_waiter_keeps_nobody_out(cuota, one_gpu):
     holder = cuota.hold("--reserve 8G")
     waiter = cuota.queue("--reserve 8G")
-    waiter.process.send_signal(signal.SIGSTOP)
-    os.waitpid(waiter.pid, os.WUNTRACED)
+    waiter.stop()
     holder.finish()
     cuota("run --reserve 8G true").ok()
     waiter.process.send_signal(signal.SIGCONT)
+    waiter.take(8000)
+
+
+def test_a_waiter_outlasts_the_deletion_of_the_ledger(cuota, machine, one_gpu):
+    holder = cuota.hold("--reserve 8G")
+    waiter = cuota.queue("--reserve 8G")
+    holder.stop()
+    waiter.stop()
+    shutil.rmtree(machine.state_dir)
+    waiter.process.send_signal(signal.SIGCONT)
+    eventually(lambda: cuota.status()["queue"])
+    holder.process.send_signal(signal.SIGCONT)
+    holder.finish().ok()
     waiter.take(8000)
 
 
@@ -187,7 +225,8 @@ def test_a_lent_reservation_is_borrowed_and_comes_back(cuota, machine):
     owner.do("pid")
     assert cuota.tenant().do("alloc 400") == "refused"
     borrower = cuota.tenant(CUOTA_POOL="movable").take(20, 20)
-    owner.take(700)
+    # One allocation waits only so long for a borrower that is not being run.
+    eventually(lambda: owner.do("alloc 700") == "ok")
     assert borrower.do("check") == "ok"
 
 
@@ -220,20 +259,18 @@ def test_forty_jobs_of_mixed_sizes_all_finish_and_none_is_refused(cuota):
     assert cuota("events").stdout == ""
 
 
-@pytest.mark.slow
 def test_the_largest_job_is_not_starved_by_a_steady_stream_of_small_ones(cuota):
-    small, large = [], None
-
-    def stream():
-        """Keeps more small jobs waiting than the machine can hold, each lasting its own time."""
-        while sum(job.process.poll() is None for job in small) < 12:
-            small.append(filling(cuota, 2048, 0.5 + len(small) % 7 * 0.15))
-        return len(small) > 300 or (large.process.poll() is not None if large else len(small) > 20)
-
-    eventually(stream)
-    large, before = filling(cuota, 8192, 0), len(small)
-    eventually(stream, 200)
-    assert large.process.poll() == 0
-    assert len(small) - before < 40
-    for job in small:
-        job.finish().ok()
+    running = [cuota.hold("--reserve 2G") for _ in range(8)]
+    large, passed = cuota.queue("--reserve 8G"), 0
+    # Whenever the oldest small job ends, a new one asks for its room.
+    while running and cuota.status()["queue"]:
+        running.pop(0).finish().ok()
+        newcomer = cuota.start("--reserve 2G", "sh", "-c", "echo; exec cat")
+        if newcomer.stdout.readline():
+            running.append(newcomer)
+            passed += 1
+            assert passed < 16
+        else:
+            assert newcomer.finish().status == 75
+    assert passed > 0
+    large.take(8192 - CONTEXT)

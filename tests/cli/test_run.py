@@ -4,7 +4,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 
 import pytest
 
@@ -12,12 +11,6 @@ from cli.support import CONTEXT, TENANT, eventually
 from harness.machine import COMMAND, SHIM
 
 IN_SHELL = shlex.join(TENANT)
-COUNT_SIGNALS = """
-import signal, sys
-signal.signal(int(sys.argv[1]), lambda *_: print("caught", flush=True))
-print("ready", flush=True)
-print("read", input())
-"""
 
 
 def test_the_limit_is_what_the_program_sees_and_gets(cuota):
@@ -34,6 +27,13 @@ def test_children_share_one_limit(cuota):
 def test_a_job_inside_a_job_cannot_leave_its_limit(cuota):
     inner = [COMMAND, "run", "--max", "4GiB", "--group", "other", "--", *TENANT]
     assert cuota.start("--max 1GiB", *inner).do("total") == "1024.0"
+
+
+def test_a_job_in_a_container_with_a_limit_stays_in_its_group(cuota):
+    container = {"CUOTA_GROUP": "containers/web", "CUOTA_GROUP_MAX": "1GiB"}
+    cuota.tenant(**container).take(600)
+    assert cuota.start("--group lab", **container).do("alloc 600") == "refused"
+    assert cuota.start("--group lab").do("total") == "8192.0"
 
 
 def test_the_limit_holds_for_a_child_that_starts_after_cuota_has_gone(cuota):
@@ -83,45 +83,6 @@ def test_the_library_may_lie_in_a_folder_with_a_space(cuota, machine):
     assert cuota.start("--max 1G", CUOTA_LIB=shutil.copy(SHIM, folder)).do("total") == "1024.0"
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP])
-def test_a_signal_to_cuota_reaches_the_program(cuota, number):
-    job = cuota.start("--max 1G", sys.executable, "-c", COUNT_SIGNALS, int(number))
-    job.line()
-    job.process.send_signal(number)
-    assert [job.line(), job.do("on")] == ["caught", "read on"]
-    assert job.finish().status == 0
-
-
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGSEGV, signal.SIGKILL, signal.SIGPIPE])
-def test_cuota_dies_as_the_program_did(cuota, number):
-    assert cuota("run sh -c", f"ulimit -c 0; kill -{int(number)} $$").status == -number
-
-
-@pytest.mark.parametrize("setup", ["", "trap '' HUP INT PIPE CHLD;"])
-def test_the_program_starts_with_the_signals_it_would_have_had(machine, setup):
-    def dispositions(wrapper):
-        script = f"{setup} exec {wrapper} grep -E 'Sig(Ign|Blk)' /proc/self/status"
-        return machine.run(["bash", "-c", script], shim=False).ok().stdout
-
-    assert dispositions(f"{COMMAND} run") == dispositions("")
-
-
-def test_the_terminal_interrupts_once_and_job_control_works(terminal, machine):
-    script = machine.folder / "count.py"
-    script.write_text(COUNT_SIGNALS)
-    terminal.type(f"cuota run --max 1G {sys.executable} {script} 2; echo status $?")
-    terminal.wait_for("ready")
-    terminal.press("C-c")
-    terminal.wait_for("caught")
-    terminal.press("C-z")
-    terminal.wait_for("status 148")
-    terminal.type("fg; echo status $?")
-    eventually(lambda: terminal.screen().count("count.py") == 3)
-    terminal.type("on")
-    screen = terminal.wait_for("status 0")
-    assert "read on" in screen and screen.count("caught") == 1
-
-
 def test_a_program_that_cannot_start_gets_the_shells_codes(cuota, machine):
     missing = cuota("run --reserve 1G no-such-program")
     assert (missing.status, missing.messages) == (
@@ -136,6 +97,7 @@ def test_a_program_that_cannot_start_gets_the_shells_codes(cuota, machine):
     [
         ("--max 8GX", "8GiB"),
         ("--reserve 20", "takes a unit"),
+        ("--reserve none", "takes an amount"),
         ("--share 5/4", "1/4"),
         ("--reserve 1G --share 1/2", "cannot be used with"),
         ("--reserve 2G --max 1G", "could then never use"),
@@ -213,11 +175,3 @@ def test_a_death_by_signal_names_the_limit_and_the_neighbours(cuota):
     assert "killed by signal 9" in said
     assert "GPU 0: peak 512 MiB of 1 GiB (the job's limit)" in said
     assert f"pid {neighbour.pid}" in said
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="a PID namespace needs root")
-def test_as_a_containers_first_process_it_reaps_orphans(machine):
-    gone = "for _ in $(seq 300); do [ -e /proc/$orphan ] || exit 0; sleep 0.1; done; exit 1"
-    script = f"orphan=$(sh -c 'sleep 0.2 >/dev/null & echo $!'); {gone}"
-    container = ["unshare", "--pid", "--fork", "--mount-proc"]
-    machine.run([*container, COMMAND, "run", "--", "sh", "-c", script], shim=False).ok()

@@ -123,18 +123,12 @@ def test_top_follows_the_machine_wide_and_narrow_and_restores_the_terminal(termi
 
 
 @pytest.mark.parametrize(("command", "last"), [("doctor", "was refused"), ("top", "q quit")])
-def test_no_color_is_obeyed_on_a_terminal(terminal, command, last):
-    for setting, is_coloured in [("", True), ("NO_COLOR=1", False)]:
-        terminal.type(f"{setting} cuota {command}")
-        terminal.wait_for(last)
-        assert (
-            bool(re.search(r"\x1b\[(\d+;)*(3[0-8]|9[0-7])[;m]", terminal.screen(True)))
-            == is_coloured
-        )
-        terminal.press("C-c")
-        eventually(lambda: terminal.screen().rstrip().endswith("$"))
-        terminal.type("clear")
-        eventually(lambda: terminal.screen().strip() == "$")
+@pytest.mark.parametrize(("setting", "is_coloured"), [("", True), ("NO_COLOR=1", False)])
+def test_no_color_is_obeyed_on_a_terminal(terminal, command, last, setting, is_coloured):
+    terminal.type(f"{setting} cuota {command}")
+    terminal.wait_for(last)
+    colours = re.findall(r"\x1b\[(?:\d+;)*(3[0-8]|9[0-7])[;m]", terminal.screen(styled=True))
+    assert bool(colours) == is_coloured
 
 
 def test_top_ends_with_its_terminal(terminal, machine):

@@ -1,12 +1,13 @@
 //! Gets a job its devices and its reservation, waiting for them if it may.
 
 use super::ending::neighbours;
+use super::request::{Patience, Request};
 use super::rooms::Rooms;
 use crate::devices::{Device, Devices};
 use crate::error::{Error, Exit, Result};
 use crate::{output, words};
-use cuota_ledger::{Job, Refusal, Share, Waiter, Wish};
-use cuota_policy::admission::{self, Placement, Verdict};
+use cuota_ledger::{Job, Refusal, Share, Waiter};
+use cuota_policy::admission::{self, Verdict};
 use cuota_policy::{Bytes, DeviceId};
 use std::time::{Duration, Instant};
 
@@ -15,42 +16,11 @@ const POLL: Duration = Duration::from_millis(50);
 const SLOWEST_POLL: Duration = Duration::from_millis(400);
 /// A job that is starting or ending shows twice for a moment, so no single look refuses.
 const LOOKS_BEFORE_REFUSAL: u32 = 5;
+/// How long other jobs may take over reserving before their half-done work counts against this one.
+const RACE_PATIENCE: Duration = Duration::from_secs(10);
 const CACHE_PATIENCE: Duration = Duration::from_secs(1);
-
-pub enum Patience {
-    None,
-    For(Duration),
-}
-
-pub struct Request<'a> {
-    /// The devices that would do, each with what is needed there, which may be nothing.
-    pub needs: Vec<(&'a Device, Bytes)>,
-    pub count: usize,
-    pub placement: Placement,
-    pub patience: Patience,
-}
-
-impl Request<'_> {
-    pub fn reserves(&self) -> bool {
-        self.needs.iter().any(|(_, need)| *need > Bytes::ZERO)
-    }
-
-    fn wish(&self) -> Wish {
-        let candidates = self
-            .needs
-            .iter()
-            .map(|(device, need)| (device.id, *need))
-            .collect();
-        Wish {
-            count: self.count as u32,
-            candidates,
-        }
-    }
-
-    fn amount(&self) -> String {
-        words::wish(self.count, self.needs.iter().map(|(_, need)| *need))
-    }
-}
+/// How often a waiter asks for caches again.
+const CACHE_PERIOD: Duration = Duration::from_secs(3);
 
 struct Admission<'a, 'd> {
     job: &'a Job,
@@ -72,20 +42,20 @@ pub fn admit<'d>(
     admission.check_possible()?;
     if request.reserves() {
         // Even a job that will not wait, so that jobs which start together see each other.
-        job.queue(request.wish())?;
+        job.queue(request.wish(request.slack))?;
     }
     let (start, mut looks, mut shown_place) = (Instant::now(), 0_u32, None);
+    let mut last_asked = start;
     loop {
-        looks = looks.saturating_add(1);
         let Some(rooms) = Rooms::look(job, devices) else {
             return Err(Error::new(
                 "the job is missing from the ledger; see `cuota doctor`",
             ));
         };
         let ahead = rooms.ahead();
-        let verdict = admission.decide(&rooms, &ahead);
+        let (verdict, shortfall) = admission.decide(&rooms, &ahead);
         if let Verdict::Start(chosen) = &verdict
-            && let Some(shares) = admission.take(chosen)?
+            && let Some(shares) = admission.take(chosen, shortfall)?
         {
             if shown_place.is_some() {
                 let names: Vec<_> = shares
@@ -100,8 +70,18 @@ pub fn admit<'d>(
             }
             return Ok(shares);
         }
+        let is_race = matches!(verdict, Verdict::Start(_)) || rooms.is_changing();
+        if is_race && start.elapsed() < RACE_PATIENCE {
+            job.wait(POLL);
+            continue;
+        }
+        looks = looks.saturating_add(1);
         if looks == 2 {
-            admission.ask_for_caches(&rooms);
+            admission.ask_for_caches(&rooms, |refusal| refusal.used);
+        } else if last_asked.elapsed() > CACHE_PERIOD {
+            // It slows the neighbours, so from now on only if that would be enough.
+            admission.ask_for_caches(&rooms, |refusal| rooms.cached(refusal));
+            last_asked = Instant::now();
         }
         if looks >= LOOKS_BEFORE_REFUSAL {
             let (amount, place) = (request.amount(), ahead.len() + 1);
@@ -195,19 +175,34 @@ impl<'d> Admission<'_, 'd> {
         }
     }
 
-    fn decide(&self, rooms: &Rooms, ahead: &[&Waiter]) -> Verdict {
+    /// With the least shortfall that lets the job start.
+    fn decide(&self, rooms: &Rooms, ahead: &[&Waiter]) -> (Verdict, Bytes) {
         let applicant = |waiter: &&Waiter| rooms.applicant(&waiter.job, &waiter.wish);
         let ahead: Vec<_> = ahead.iter().map(applicant).collect();
-        admission::decide(
-            &rooms.own_applicant(&self.request.wish()),
-            &ahead,
-            self.request.placement,
-        )
+        let decide = |shortfall| {
+            let own = rooms.own_applicant(&self.request.wish(shortfall));
+            let verdict = admission::decide(&own, &ahead, self.request.placement);
+            (verdict, shortfall)
+        };
+        let starts = |(verdict, _): &(Verdict, Bytes)| matches!(verdict, Verdict::Start(_));
+        match decide(self.request.slack) {
+            least if starts(&least) => self
+                .request
+                .shortfalls()
+                .map(decide)
+                .find(starts)
+                .unwrap_or(least),
+            refused => refused,
+        }
     }
 
     /// `None` if somebody else got there first.
-    fn take(&self, chosen: &[DeviceId]) -> Result<Option<Vec<(&'d Device, Bytes)>>> {
-        let mut taken = self.request.needs.clone();
+    fn take(
+        &self,
+        chosen: &[DeviceId],
+        shortfall: Bytes,
+    ) -> Result<Option<Vec<(&'d Device, Bytes)>>> {
+        let mut taken: Vec<_> = self.request.short_by(shortfall).collect();
         taken.retain(|(device, _)| chosen.contains(&device.id));
         let share = |(device, bytes): &(&Device, Bytes)| Share {
             device: device.info(),
@@ -220,16 +215,16 @@ impl<'d> Admission<'_, 'd> {
     }
 
     fn refusals(&self, rooms: &Rooms) -> Vec<(&'d Device, Refusal)> {
-        let refusal = |(device, need): &(&'d Device, Bytes)| {
-            Some((*device, rooms.refusal(device.id, *need)?))
-        };
-        self.request.needs.iter().filter_map(refusal).collect()
+        let refusal =
+            |(device, need): (&'d Device, Bytes)| Some((device, rooms.refusal(device.id, need)?));
+        let least = self.request.short_by(self.request.slack);
+        least.filter_map(refusal).collect()
     }
 
-    fn ask_for_caches(&self, rooms: &Rooms) {
+    fn ask_for_caches(&self, rooms: &Rooms, at_most: impl Fn(&Refusal) -> Bytes) {
         let deadline = Instant::now() + CACHE_PATIENCE;
         for (_, refusal) in self.refusals(rooms) {
-            if refusal.room + refusal.used >= refusal.asked {
+            if refusal.room + at_most(&refusal) >= refusal.asked {
                 self.job.ask_neighbours(&refusal, deadline);
             }
         }

@@ -1,6 +1,6 @@
 //! The flags of `cuota run`, and the request that they add up to.
 
-use super::admit::{Patience, Request};
+use super::request::{PAGE, Patience, Request};
 use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Exit, Result};
 use cuota_ledger::settings::parse;
@@ -10,8 +10,8 @@ use cuota_policy::admission::Placement;
 use std::ffi::OsString;
 use std::time::Duration;
 
-/// The driver hands out memory in these.
-const PAGE: Bytes = Bytes::mib(2);
+/// An idle driver, or an X server, holds a few MiB. The last share of a device does without them.
+const SHARE_SLACK: Bytes = Bytes::mib(32);
 
 /// Run a program under a memory limit, with room reserved if asked
 ///
@@ -96,22 +96,26 @@ impl Args {
             .clone()
             .map(|reserve| devices::bind(reserve, "--reserve", &devices.infos()));
         let reserve = reserve.transpose()?;
+        if reserve.as_ref().is_some_and(|reserve| !reserve.is_set()) {
+            return Err(usage(
+                "--reserve takes an amount, as in --reserve 20GiB; --share 1/1 is a whole device"
+                    .into(),
+            ));
+        }
         let need_on = |device: &'a Device| {
             let need = match (&reserve, self.share) {
-                (Some(reserve), _) if reserve.is_set() => reserve.for_device(&device.info())?,
-                (Some(_), _) => device.total,
-                (None, Some((parts, whole))) => {
-                    Bytes(device.total.scaled(parts, whole).0 / PAGE.0 * PAGE.0)
-                }
+                (Some(reserve), _) => reserve.for_device(&device.info())?,
+                (None, Some((parts, whole))) => whole_pages(device.total.scaled(parts, whole)),
                 (None, None) => return Some(Ok((device, Bytes::ZERO))),
             };
             Some(self.check(device, need).map(|()| (device, need)))
         };
+        let needs = candidates.into_iter().filter_map(need_on);
+        let needs: Vec<_> = needs.collect::<Result<_>>()?;
+        let share = self.share.and(needs.iter().map(|(_, need)| *need).min());
         Ok(Request {
-            needs: candidates
-                .into_iter()
-                .filter_map(need_on)
-                .collect::<Result<_>>()?,
+            needs,
+            slack: whole_pages(share.unwrap_or_default().scaled(1, 16)).min(SHARE_SLACK),
             count,
             placement: if self.pack {
                 Placement::Pack
@@ -164,6 +168,10 @@ impl Args {
         }
         Ok(named)
     }
+}
+
+fn whole_pages(size: Bytes) -> Bytes {
+    Bytes(size.0 / PAGE.0 * PAGE.0)
 }
 
 fn usage(message: String) -> Error {

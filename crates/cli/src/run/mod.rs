@@ -4,8 +4,11 @@ mod admit;
 mod args;
 mod ending;
 mod preflight;
+mod program;
+mod request;
 mod rooms;
 mod signals;
+mod witness;
 
 pub use args::Args;
 
@@ -13,6 +16,7 @@ use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Exit, Result};
 use crate::{library, output};
 use cuota_ledger::{DeviceInfo, GroupPath, Job, Limit, Settings, printable};
+use program::Program;
 use std::io::ErrorKind;
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -89,8 +93,12 @@ impl Args {
     /// Those that the program will have.
     fn settings(&self, words: &[String]) -> Result<Settings> {
         if let Some(group) = &self.group {
-            // A job started by a job stays inside that one's limit.
-            let outer = enclosing_job(&Settings::load_leniently().group);
+            // A job started by a job, or in a container with a limit, stays inside that limit.
+            let now = Settings::load_leniently();
+            let outer = match now.group_max.is_set() {
+                true => now.group,
+                false => enclosing_job(&now.group),
+            };
             let group = outer
                 .join(group.as_str())
                 .map_err(|bad| Error::new(format_args!("--group: {bad}")))?;
@@ -122,8 +130,8 @@ impl Args {
 
 impl Launch {
     fn supervise(&mut self) -> Result<ExitStatus> {
-        let child =
-            signals::spawn(&mut self.command).map_err(|error| cannot_run(&self.command, error))?;
+        let program =
+            Program::start(&mut self.command).map_err(|error| cannot_run(&self.command, error))?;
         let (job, has_ended) = (&self.job, AtomicBool::new(false));
         std::thread::scope(|threads| {
             // Without this thread the job only loses its repairs, which is no reason to leave it.
@@ -132,7 +140,7 @@ impl Launch {
                     job.wait(Duration::from_secs(3600));
                 }
             });
-            let status = signals::wait(child);
+            let status = program.wait();
             has_ended.store(true, Ordering::Release);
             job.wake();
             Ok(status?)

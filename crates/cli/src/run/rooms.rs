@@ -70,6 +70,27 @@ impl Rooms {
             .collect()
     }
 
+    /// Whether a job has been charged for a reservation and has not left the queue, so shows twice.
+    pub fn is_changing(&self) -> bool {
+        let mut seats = self
+            .snapshot
+            .queue
+            .iter()
+            .flat_map(|waiter| &waiter.job.seats);
+        seats.any(|seat| seat.held > Bytes::ZERO)
+    }
+
+    /// What those inside the group that refused have published of their caches.
+    pub fn cached(&self, refusal: &Refusal) -> Bytes {
+        let members = self.snapshot.members.iter();
+        members
+            .filter(|member| refusal.group.covers(member.user, &member.group))
+            .flat_map(|member| &member.seats)
+            .filter(|seat| seat.device == refusal.device.id)
+            .map(|seat| seat.usage.cached)
+            .sum()
+    }
+
     pub fn own_applicant(&self, wish: &Wish) -> Applicant {
         self.applicant(&self.own, wish)
     }

@@ -1,22 +1,24 @@
-//! Stands between a program and its caller without either noticing.
+//! Catches the signals that are meant for the program, and ends this process as that ended.
 //!
 //! The program stays in the caller's process group, so the terminal and job control reach it directly.
 
 use libc::{c_int, c_void, siginfo_t};
-use std::io;
-use std::os::fd::AsRawFd;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use std::time::Duration;
 
 const NOT_STARTED: i32 = 0;
 const ENDED: i32 = -1;
-/// How long this process outlives the program at most.
-const LAST_WORDS: std::time::Duration = std::time::Duration::from_secs(20);
+/// Set in the byte of a signal that the program may not have had.
+const NEWS: u8 = 0x80;
 
 static CHILD: AtomicI32 = AtomicI32::new(NOT_STARTED);
-/// A bit for each signal that came while the program was starting.
-static EARLY: AtomicU64 = AtomicU64::new(0);
+/// The inbox's other end, to which the handler writes a byte for each signal. It is never closed.
+static POST: AtomicI32 = AtomicI32::new(-1);
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
 /// Runs before Rust's runtime ignores `SIGPIPE`, after which the caller's choice cannot be read.
@@ -28,6 +30,47 @@ static NOTE_PIPE: extern "C" fn() = {
     }
     note
 };
+
+pub struct Caught {
+    pub signal: c_int,
+    /// False if the program is known to have had it, or it is not for the program.
+    pub is_news: bool,
+}
+
+/// The signals that have been caught. The end of a child is among them.
+pub struct Inbox(File);
+
+impl Inbox {
+    fn open() -> io::Result<Self> {
+        let mut ends = [-1; 2];
+        // SAFETY: the array has room for both descriptors, which nothing else owns.
+        unsafe {
+            if libc::pipe2(ends.as_mut_ptr(), libc::O_CLOEXEC | libc::O_NONBLOCK) != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            POST.store(ends[1], SeqCst);
+            Ok(Self(File::from_raw_fd(ends[0])))
+        }
+    }
+
+    /// All that are there, as soon as there is one or the time is up.
+    pub fn read(&mut self, timeout: Duration) -> Vec<Caught> {
+        let mut awaited = libc::pollfd {
+            fd: self.0.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        // SAFETY: the pointer is to one entry.
+        unsafe { libc::poll(&mut awaited, 1, timeout.as_millis() as c_int) };
+        let mut bytes = Vec::new();
+        let _would_block = self.0.read_to_end(&mut bytes);
+        let caught = |byte: u8| Caught {
+            signal: (byte & !NEWS).into(),
+            is_news: byte & NEWS != 0,
+        };
+        bytes.into_iter().map(caught).collect()
+    }
+}
 
 /// All but those that cannot be caught, report a fault of this process, or concern only it.
 fn forwarded() -> impl Iterator<Item = c_int> {
@@ -73,14 +116,15 @@ extern "C" fn relay(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes a valid `info`, and every call here is safe in a handler.
     unsafe {
         let errno = *libc::__errno_location();
-        match CHILD.load(SeqCst) {
-            NOT_STARTED => {
-                EARLY.fetch_or(1 << (signal - 1), SeqCst);
-                send_early();
-            }
-            ENDED => {}
-            child if !has_it_already(child, signal, &*info) => _ = libc::kill(child, signal),
-            _ => {}
+        let child = CHILD.load(SeqCst);
+        let is_news = signal != libc::SIGCHLD
+            && (child == NOT_STARTED || child > 0 && !has_it_already(child, signal, &*info));
+        if is_news && child > 0 && matches!(signal, libc::SIGTSTP | libc::SIGCONT) {
+            // These cannot wait in the inbox, which a stopped process does not read.
+            libc::kill(child, signal);
+        } else {
+            let byte = signal as u8 | if is_news { NEWS } else { 0 };
+            libc::write(POST.load(SeqCst), (&raw const byte).cast(), 1);
         }
         if signal == libc::SIGTSTP {
             suffer(signal);
@@ -104,24 +148,18 @@ fn has_it_already(child: i32, signal: c_int, info: &siginfo_t) -> bool {
                 libc::SIGINT | libc::SIGQUIT | libc::SIGTSTP | libc::SIGWINCH
             ),
         };
-        is_for_group && libc::getpgid(child) == libc::getpgrp()
+        is_for_group && is_in_own_group(child)
     }
 }
 
-fn send_early() {
-    let child = CHILD.load(SeqCst);
-    if child > 0 {
-        let early = EARLY.swap(0, SeqCst);
-        for signal in (1..=64).filter(|signal| early & 1 << (signal - 1) != 0) {
-            // SAFETY: takes no pointer, and the child has not been reaped.
-            unsafe { libc::kill(child, signal) };
-        }
-    }
+pub fn is_in_own_group(pid: i32) -> bool {
+    // SAFETY: these take no pointer.
+    unsafe { libc::getpgid(pid) == libc::getpgrp() }
 }
 
-/// Starts the program with the signals ignored that this process's caller ignored, and passes on
-/// to it those that come from now on.
-pub fn spawn(command: &mut Command) -> io::Result<Child> {
+/// Starts the program with the signals ignored that this process's caller ignored, and catches
+/// those that come from now on.
+pub fn spawn(command: &mut Command) -> io::Result<(Child, Inbox)> {
     let inherited = |signal| {
         (
             signal,
@@ -138,9 +176,11 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
             .load(SeqCst)
             .then_some((libc::SIGPIPE, libc::SIG_IGN)),
     );
-    // While it is ignored, no exit status is kept.
-    set_action(libc::SIGCHLD, libc::SIG_DFL);
-    forwarded().for_each(catch);
+    let inbox = Inbox::open()?;
+    // A shell that ignores Ctrl-Z, as in `$(...)`, would wait for ever on a command that stopped.
+    let may_catch = |signal: &c_int| *signal != libc::SIGTSTP || !is_ignored(*signal);
+    let wanted = forwarded().chain([libc::SIGCHLD]);
+    wanted.filter(may_catch).for_each(catch);
     // SAFETY: the closure only calls `sigaction`, which is safe after a fork.
     unsafe {
         command.pre_exec(move || {
@@ -152,56 +192,11 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
     }
     let child = command.spawn()?;
     CHILD.store(child.id() as i32, SeqCst);
-    send_early();
-    let_go_of_streams();
-    Ok(child)
+    Ok((child, inbox))
 }
 
-/// So that the other end of a pipe notices when the program closes it.
-fn let_go_of_streams() {
-    if let Ok(nothing) = std::fs::File::options()
-        .read(true)
-        .write(true)
-        .open("/dev/null")
-    {
-        for stream in [libc::STDIN_FILENO, libc::STDOUT_FILENO] {
-            // SAFETY: both descriptors are open, and this process has no more use for the stream.
-            unsafe { libc::dup2(nothing.as_raw_fd(), stream) };
-        }
-    }
-}
-
-pub fn wait(mut child: Child) -> io::Result<ExitStatus> {
-    // It is not reaped until signals have stopped going to its number, which is then anybody's.
-    // Other children are orphans, which a container's first process inherits.
-    while let Some(orphan) = next_ended().filter(|pid| *pid != child.id() as i32) {
-        // SAFETY: a null status is allowed.
-        unsafe { libc::waitpid(orphan, std::ptr::null_mut(), 0) };
-    }
+pub fn stop_relaying() {
     CHILD.store(ENDED, SeqCst);
-    let status = child.wait()?;
-    // Closing the job reads files and may load a driver that has just hung. Neither may keep its room.
-    let _unwatched = std::thread::Builder::new().spawn(move || {
-        std::thread::sleep(LAST_WORDS);
-        end_like(status)
-    });
-    Ok(status)
-}
-
-/// Waits for any child to end, and leaves it unreaped.
-fn next_ended() -> Option<i32> {
-    loop {
-        // SAFETY: zeroes are a valid `siginfo_t` for the kernel to fill.
-        unsafe {
-            let mut info: siginfo_t = std::mem::zeroed();
-            if libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOWAIT) == 0 {
-                return Some(info.si_pid());
-            }
-        }
-        if io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
-            return None;
-        }
-    }
 }
 
 /// Ends this process as the program ended, so that a shell's loop stops at Ctrl-C.

@@ -1,0 +1,54 @@
+//! What a job asks of admission.
+
+use crate::devices::Device;
+use crate::words;
+use cuota_ledger::Wish;
+use cuota_policy::Bytes;
+use cuota_policy::admission::Placement;
+use std::time::Duration;
+
+/// The driver hands out memory in these.
+pub const PAGE: Bytes = Bytes::mib(2);
+
+pub enum Patience {
+    None,
+    For(Duration),
+}
+
+pub struct Request<'a> {
+    /// The devices that would do, each with what is needed there, which may be nothing.
+    pub needs: Vec<(&'a Device, Bytes)>,
+    /// How much less it takes rather than wait.
+    pub slack: Bytes,
+    pub count: usize,
+    pub placement: Placement,
+    pub patience: Patience,
+}
+
+impl<'a> Request<'a> {
+    pub fn reserves(&self) -> bool {
+        self.needs.iter().any(|(_, need)| *need > Bytes::ZERO)
+    }
+
+    pub fn short_by(&self, shortfall: Bytes) -> impl Iterator<Item = (&'a Device, Bytes)> {
+        let needs = self.needs.iter();
+        needs.map(move |(device, need)| (*device, *need - shortfall))
+    }
+
+    /// From none up to the slack.
+    pub fn shortfalls(&self) -> impl Iterator<Item = Bytes> {
+        (0..=self.slack.0).step_by(PAGE.0 as usize).map(Bytes)
+    }
+
+    pub fn wish(&self, shortfall: Bytes) -> Wish {
+        let by_id = |(device, need): (&Device, Bytes)| (device.id, need);
+        Wish {
+            count: self.count as u32,
+            candidates: self.short_by(shortfall).map(by_id).collect(),
+        }
+    }
+
+    pub fn amount(&self) -> String {
+        words::wish(self.count, self.needs.iter().map(|(_, need)| *need))
+    }
+}

@@ -1,0 +1,76 @@
+//! Tells a signal that was sent to the whole process group from one sent to this process alone.
+//!
+//! The two look the same to their receiver. So a third member of the group does nothing, with every
+//! signal blocked, and what is pending for it was sent to more than this process.
+
+use std::process::{Child, Command, Stdio};
+
+/// Not this executable, or `pkill cuota` and `kill $(pidof cuota)` would pass for signals to the group.
+const IDLE_PROGRAM: &str = "/bin/cat";
+
+/// Bit N - 1 stands for signal N, as in `/proc`.
+#[derive(Clone, Copy, Default)]
+pub struct Signals(u64);
+
+impl Signals {
+    pub fn has(self, signal: i32) -> bool {
+        self.0 >> (signal - 1) & 1 != 0
+    }
+
+    pub fn without(self, signals: impl Iterator<Item = i32>) -> Self {
+        Self(signals.fold(self.0, |bits, signal| bits & !(1 << (signal - 1))))
+    }
+}
+
+/// It ends when this process does, however that ends, because its input closes.
+pub struct Witness(Child);
+
+impl Witness {
+    /// Leaves no signal blocked in the calling thread.
+    pub fn start() -> Option<Self> {
+        let mut command = Command::new(IDLE_PROGRAM);
+        command.env_clear().current_dir("/").stdin(Stdio::piped());
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        // A child inherits the mask, so it never runs this process's handlers either.
+        set_mask(libc::sigfillset);
+        let child = command.spawn();
+        set_mask(libc::sigemptyset);
+        child.ok().map(Self)
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.0.id() as i32
+    }
+
+    /// What it has been sent since the last call. Only a new process has nothing pending, so the
+    /// old one is replaced, and read again for what came before the new one was there.
+    pub fn take(witness: &mut Option<Self>) -> Signals {
+        let pending = |witness: &Option<Self>| witness.as_ref().and_then(Self::pending);
+        match pending(witness) {
+            None | Some(Signals(0)) => Signals(0),
+            Some(_) => pending(&std::mem::replace(witness, Self::start())).unwrap_or_default(),
+        }
+    }
+
+    fn pending(&self) -> Option<Signals> {
+        let mask = crate::procfs::status_field(self.0.id(), "ShdPnd")?;
+        u64::from_str_radix(&mask, 16).ok().map(Signals)
+    }
+}
+
+impl Drop for Witness {
+    /// Left as an orphan, it would stay a zombie in a container whose first process reaps none.
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+fn set_mask(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> i32) {
+    // SAFETY: `fill` makes the set valid, and the old one is not asked for.
+    unsafe {
+        let mut mask = std::mem::zeroed();
+        fill(&mut mask);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut());
+    }
+}

@@ -1,9 +1,11 @@
 import shutil
 import signal
+import time
 
 import pytest
 
 from cli.support import CONTEXT, TENANT, eventually
+from harness.machine import COMMAND
 
 SHOW_DEVICES = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER"]
 
@@ -54,6 +56,17 @@ def test_jobs_that_start_together_fill_both_devices_exactly(cuota):
     for job in jobs:
         job.line()
     assert cuota.reserved() == [8192, 8192]
+
+
+def test_no_job_is_refused_for_the_half_made_reservation_of_a_slow_one(cuota, machine, one_gpu):
+    slowly = ["strace", "-o", "/dev/null", "-e", "inject=pwrite64:delay_exit=500000"]
+    if not shutil.which("strace") or machine.run([*slowly, "true"], shim=False).status != 0:
+        pytest.skip("needs strace, and leave to use it")
+    slow = machine.spawn([*slowly, COMMAND, "run", "--reserve", "4G", "true"], shim=False)
+    while slow.poll() is None:
+        cuota("run --reserve 4G true").ok()
+        time.sleep(0.1)
+    assert slow.returncode == 0
 
 
 @pytest.mark.parametrize(("part", "totals"), [("1/4", [2048, 2048, 2048, 2042]), ("1/1", [8186])])

@@ -1,11 +1,12 @@
 //! Puts the ledger's figures to the policy that chooses who is evicted.
 
-use super::{Other, Reports, Roster};
+use super::{Other, Reports, Roster, Sweep};
 use crate::state::records::Token;
 use crate::{DeviceInfo, Uid, Usage};
 use cuota_policy::Bytes;
 use cuota_policy::groups::eviction::{self, Holder};
 use cuota_policy::groups::{Cause, Tree};
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 struct Candidate {
@@ -55,20 +56,33 @@ fn plan(
 }
 
 impl Roster {
-    fn candidates(&self, device: &DeviceInfo, now: SystemTime) -> Vec<Candidate> {
+    fn usages(&self, device: &DeviceInfo) -> BTreeMap<Token, Usage> {
         let mut reports = Reports::default();
+        self.others()
+            .filter(|other| other.device == Some(device.id))
+            .map(|other| (other.account.token, reports.of(&other).usage))
+            .collect()
+    }
+
+    fn candidates(
+        &self,
+        device: &DeviceInfo,
+        usages: &BTreeMap<Token, Usage>,
+        now: SystemTime,
+    ) -> Vec<Candidate> {
         let candidate = |other: Other| {
-            Candidate::new(
-                other.account.token,
+            let (token, held) = (other.account.token, other.account.held);
+            Some(Candidate::new(
+                token,
                 other.node,
-                other.account.held,
-                &reports.of(&other).usage,
+                held,
+                usages.get(&token)?,
                 now,
-            )
+            ))
         };
         self.others()
             .filter(|other| other.device == Some(device.id))
-            .map(candidate)
+            .filter_map(candidate)
             .collect()
     }
 
@@ -82,7 +96,7 @@ impl Roster {
         needed: Bytes,
         spared: &[Token],
     ) -> Vec<(Token, Bytes)> {
-        let mut candidates = self.candidates(device, SystemTime::now());
+        let mut candidates = self.candidates(device, &self.usages(device), SystemTime::now());
         candidates.retain(|candidate| !spared.contains(&candidate.token));
         let shares = plan(tree, scope, Some(self.layout.leaf), needed, &mut candidates);
         if shares.iter().map(|(_, bytes)| *bytes).sum::<Bytes>() < needed {
@@ -94,12 +108,16 @@ impl Roster {
 
     /// This process's part in bringing its groups back under their limits, once caches have gone.
     pub fn share_of_excess(&mut self, device: &DeviceInfo, usage: &Usage) -> Bytes {
+        // A member refunds before it publishes. Read the other way round, its excess could still show
+        // after what it could evict had gone, and would fall on the next member as well.
+        let usages = self.usages(device);
+        self.refresh(Sweep::Never);
         let (tree, now, token) = (
             self.tree(device, |_| false),
             SystemTime::now(),
             self.own.card.token,
         );
-        let mut candidates = self.candidates(device, now);
+        let mut candidates = self.candidates(device, &usages, now);
         candidates.push(Candidate::new(
             token,
             self.layout.leaf,

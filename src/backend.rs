@@ -5,7 +5,7 @@ mod waiter;
 
 pub use pages::set_access;
 use pages::{device_page, fits_granules, host_page};
-pub use waiter::outwait;
+pub use waiter::{outwait, outwait_before_capture};
 
 use crate::abi::{AllocationProperties, Outcome, Status};
 use crate::account::{Device, Failure, Listing, Terms};

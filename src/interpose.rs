@@ -15,8 +15,15 @@ static UNKNOWN_ENTRY_POINT: AtomicBool = AtomicBool::new(false);
 /// Set once it holds an unknown ABI of a hooked one, which must never be given a pooled pointer.
 static UNKNOWN_ABI: AtomicBool = AtomicBool::new(false);
 
-pub fn note_ungated_work() {
-    UNKNOWN_ENTRY_POINT.store(true, Relaxed);
+pub fn note_ungated_work(name: &str) {
+    if !UNKNOWN_ENTRY_POINT.swap(true, Relaxed)
+        && let Some(settings) = crate::shim::settings()
+    {
+        crate::say::log!(
+            settings,
+            "no memory will move, because {name} may submit work that cuota cannot see"
+        );
+    }
 }
 
 pub fn saw_unknown_entry_point() -> bool {

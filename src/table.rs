@@ -22,6 +22,15 @@ pub const NEWEST_KNOWN: i32 = 13050;
 /// Entry points that need no hook: they take no device memory of a size that can be known, and touch none.
 const PASSED: &str = include_str!("table/passed.txt");
 
+/// In no header, but looked up by every program that has NVIDIA's newer runtime or NVTX. None takes a
+/// stream: CUPTI lists a per-thread form only for `cuSubgridScheduleLaunch`, which stays unknown.
+const UNDOCUMENTED: [&str; 4] = [
+    "cuNvtxGetInjectionInitializer",
+    "cuSubgridCreate",
+    "cuSubgridWorkerGridCreate",
+    "cuSubgridWorksetCreate",
+];
+
 pub type Function = NonNull<c_void>;
 
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +74,7 @@ pub fn base_name(symbol: &str) -> &str {
 /// Whether the table has classified this name, as hooked or as harmless.
 pub fn is_known(name: &str) -> bool {
     PASSED.split_whitespace().any(|passed| passed == name)
+        || UNDOCUMENTED.contains(&name)
         || Entry::hooks().any(|entry| entry.name() == name)
 }
 

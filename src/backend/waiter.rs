@@ -6,15 +6,21 @@ use crate::contexts::Context;
 use crate::table::real;
 use crate::{cuda, lifecycle};
 use cuota_heap::poll_until;
+use parking_lot::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::{Arc, mpsc};
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
-/// The gate stays closed for at least this long after the thread has started, so that it is inside
-/// the driver before any capture can begin.
-const HEAD_START: Duration = Duration::from_millis(20);
+/// Starting a thread and hearing from it takes longer than the shortest deadlines.
+const LEAST_PATIENCE: Duration = Duration::from_millis(20);
+/// A thread that began this long ago is deep in the driver, past its check for captures.
+const HEAD_START: Duration = Duration::from_secs(2);
 const START_PATIENCE: Duration = Duration::from_secs(5);
 const DESTROY_PATIENCE: Duration = Duration::from_secs(60);
+
+/// When each of the threads that are still waiting began.
+static UNDER_WAY: Mutex<Vec<(ThreadId, Instant)>> = Mutex::new(Vec::new());
 
 pub fn wait(context: &Context) -> Outcome {
     context.waits.fetch_add(1, SeqCst);
@@ -35,11 +41,14 @@ pub fn wait_until(context: Arc<Context>, deadline: Instant) -> bool {
     let (finishing, finished) = mpsc::channel();
     let awaited = context.clone();
     let spawned = lifecycle::spawn("cuota-wait", move || {
+        let me = std::thread::current().id();
+        UNDER_WAY.lock().push((me, Instant::now()));
         let announced_wait = || {
             starting.send(()).ok()?;
             wait(&awaited).ok()
         };
         let idle = lifecycle::in_background(announced_wait).flatten().is_some();
+        UNDER_WAY.lock().retain(|(thread, _)| *thread != me);
         awaited.being_awaited.store(false, Release);
         let _maybe_too_late = finishing.send(idle);
     });
@@ -49,9 +58,20 @@ pub fn wait_until(context: Arc<Context>, deadline: Instant) -> bool {
     let left = || {
         deadline
             .saturating_duration_since(Instant::now())
-            .max(HEAD_START)
+            .max(LEAST_PATIENCE)
     };
     started.recv_timeout(START_PATIENCE).is_ok() && finished.recv_timeout(left()) == Ok(true)
+}
+
+/// A thread that was left to finish may not have reached the driver yet, and would ruin the capture.
+/// Call it once the capture is counted, so that no other can start.
+pub fn outwait_before_capture() {
+    poll_until(Instant::now() + HEAD_START, || {
+        UNDER_WAY
+            .lock()
+            .iter()
+            .all(|(_, began)| began.elapsed() >= HEAD_START)
+    });
 }
 
 /// Lets the waits that the program knows nothing of end before it destroys their context.

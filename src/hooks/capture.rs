@@ -66,6 +66,7 @@ pub fn begin(call: &Call, stream: Handle) -> Outcome {
     let stream = stream_of(call, stream);
     let inside = call.enter()?;
     GATE.begin_capture(&inside, call.thread);
+    crate::backend::outwait_before_capture();
     call.forward().inspect_err(|_| GATE.end_capture())?;
     let context = cuda::stream_context(stream.handle)
         .or_else(|_| cuda::current_context())
@@ -81,7 +82,7 @@ pub fn begin(call: &Call, stream: Handle) -> Outcome {
 /// Work captured for a graphics queue runs where no fence of the context sees it, and later than the
 /// capture's end. So nothing may move from then on.
 pub fn begin_for_graphics(call: &Call, stream: Handle) -> Outcome {
-    begin(call, stream).inspect(|()| crate::interpose::note_ungated_work())
+    begin(call, stream).inspect(|()| crate::interpose::note_ungated_work(call.entry.name()))
 }
 
 /// The end of a capture, or of a stream. A failed end may or may not have ended it.

@@ -175,7 +175,7 @@ fn note_if_unknown(name: &CStr) {
     {
         match hooked {
             true => note_unknown_abi(base),
-            false => note_ungated_work(),
+            false => note_ungated_work(base),
         }
     }
 }

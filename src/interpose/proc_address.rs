@@ -26,7 +26,7 @@ pub fn resolve(
     };
     let Some(expected) = Entry::resolved(text, version, flags & PER_THREAD_STREAM != 0) else {
         if !table::is_known(text) {
-            note_ungated_work();
+            note_ungated_work(text);
         }
         return Ok(());
     };

@@ -14,10 +14,14 @@ struct Declared {
     arguments: Vec<String>,
 }
 
+fn header_folder() -> PathBuf {
+    std::env::var_os("CUDA_INCLUDE_DIR")
+        .expect("CUDA_INCLUDE_DIR is unset: run scripts/test rust")
+        .into()
+}
+
 fn header(name: &str) -> String {
-    let folder = std::env::var_os("CUDA_INCLUDE_DIR")
-        .expect("CUDA_INCLUDE_DIR is unset: run scripts/test rust");
-    std::fs::read_to_string(PathBuf::from(folder).join(name)).unwrap()
+    std::fs::read_to_string(header_folder().join(name)).unwrap()
 }
 
 fn arguments(list: &str) -> Vec<String> {
@@ -90,6 +94,20 @@ fn every_entry_point_in_the_headers_is_classified_exactly_once() {
     assert_eq!(unclassified, [""; 0]);
     assert_eq!(hooked.intersection(&passed).count(), 0);
     assert_eq!(hooked.len() + passed.len(), names.len());
+}
+
+/// It looks them all up as it starts, so one unknown name would stop relocation in every program.
+#[test]
+fn every_entry_point_that_nvidias_runtime_names_is_classified() {
+    let runtime = std::fs::read(header_folder().join("../lib/libcudart.so.13")).unwrap();
+    let entry_point = Regex::new(r"^cu[A-Z]\w+$").unwrap();
+    let texts = runtime
+        .split(|byte| *byte == 0)
+        .filter_map(|text| str::from_utf8(text).ok());
+    let mut names: Vec<&str> = texts.filter(|text| entry_point.is_match(text)).collect();
+    assert!(names.len() > 400, "the runtime has changed shape");
+    names.retain(|name| !is_known(base_name(name)));
+    assert_eq!(names, [""; 0]);
 }
 
 #[test]

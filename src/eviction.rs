@@ -259,8 +259,11 @@ fn suspend_if_at_rest(shim: &Shim, thread: &Thread) {
         |device: &Device| shim.heap.report(device.ordinal, false).evictable > Bytes::ZERO;
     // A long kernel is no traffic, but it is work: the program must not be held up for it.
     let at_rest = |device: &Device| {
-        shim.heap
-            .await_work(thread, device.ordinal, Patience::of(Duration::ZERO))
+        shim.heap.await_work(
+            thread,
+            device.ordinal,
+            Patience::of(housekeeper::IDLE_PATIENCE),
+        )
     };
     if shim.devices().any(evictable) && shim.devices().all(at_rest) {
         let _published = suspend(shim, thread);

@@ -12,8 +12,9 @@ use cuota_policy::alloc::relocation::Occasion;
 use std::time::{Duration, Instant};
 
 const USUAL_PERIOD: Duration = Duration::from_millis(250);
-/// Nobody is waiting for an idle trim, so it barely holds the program up.
-const IDLE_TRIM_PATIENCE: Duration = Duration::from_millis(2);
+/// Nobody is waiting for upkeep, so it barely holds the program up. Even on an idle GPU, a fence
+/// takes a moment to pass.
+pub const IDLE_PATIENCE: Duration = Duration::from_millis(2);
 /// A neighbour stops waiting soon after this.
 const NEIGHBOUR_PATIENCE: Patience = Patience::of(Duration::from_secs(1));
 /// How often a busy process is measured without any shortcut.
@@ -142,7 +143,7 @@ impl Housekeeper {
         shim.unmap_closed_imports(
             thread,
             Patience {
-                limit: IDLE_TRIM_PATIENCE,
+                limit: IDLE_PATIENCE,
                 may_wait: quiet,
             },
         );
@@ -180,7 +181,7 @@ impl Housekeeper {
             },
         };
         let patience = Patience {
-            limit: IDLE_TRIM_PATIENCE,
+            limit: IDLE_PATIENCE,
             may_wait: quiet,
         };
         if let Some(released) = shim

@@ -103,7 +103,7 @@ impl Wish<'_> {
                     .filter(|other| summed || other.ordinal == device.ordinal);
                 let trimmed = devices
                     .filter_map(|other| heap.trim(thread, other.ordinal, Trim::ALL, patience));
-                (true, trimmed.count() > 0)
+                (true, trimmed.count() > 0 || taken() < before)
             }
             Remedy::Reserves => {
                 device.trim_reserves();

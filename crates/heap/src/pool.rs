@@ -58,6 +58,8 @@ pub(crate) struct Pool {
     pub fence: Mutex<Fence>,
     /// A trim that found the context busy, left for the next free.
     pub trim_due: Mutex<Option<Trim>>,
+    /// How many threads are giving cache back outside a pause.
+    pub leaving: AtomicU32,
     pub relocations: Mutex<Relocations>,
 }
 

@@ -1,17 +1,38 @@
 //! Giving the cache back to the driver.
 
-use crate::gate::Thread;
+use crate::gate::{Thread, poll_until};
 use crate::pause::{Patience, Pause};
 use crate::pool::{Care, Pool};
 use crate::{Driver, Heap};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::movable::Place;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
 
 impl<D: Driver> Heap<D> {
     /// Returns what went back, or `None` if there was nothing that could be done.
     /// Parked blocks are recycled too, which can make room without anything going back.
     pub fn trim(
+        &self,
+        thread: &Thread,
+        device: u32,
+        trim: Trim,
+        patience: Patience,
+    ) -> Option<Bytes> {
+        let deadline = Instant::now() + patience.limit;
+        let released = self.trim_due(thread, device, trim, patience);
+        // What another thread is giving back has left the cache, but is charged until that is done.
+        poll_until(deadline, || {
+            !self.gate.is_closed()
+                && self
+                    .pools_on(device)
+                    .all(|pool| pool.leaving.load(SeqCst) == 0)
+        });
+        released
+    }
+
+    fn trim_due(
         &self,
         thread: &Thread,
         device: u32,
@@ -69,11 +90,13 @@ impl<D: Driver> Heap<D> {
         let (wanted, native) = (store.wants(trim), store.native().is_some());
         drop(store);
         if wanted && native {
+            pool.leaving.fetch_add(1, SeqCst);
             while self
                 .gate
                 .no_capture(thread)
                 .is_some_and(|_proof| self.free_one(pool, trim).is_some())
             {}
+            pool.leaving.fetch_sub(1, SeqCst);
         } else if wanted && let Ok(mut pause) = self.pause(thread, Patience::IN_PASSING) {
             self.trim_pool(thread, &mut pause, pool, trim);
         }

@@ -14,6 +14,7 @@ pub struct Settings {
     pub sms: u64,
     pub context_cost: u64,
     pub context_time: Duration,
+    pub event_lag: Duration,
     pub reserved: u64,
     pub host_memory: u64,
     pub vmm: bool,
@@ -63,6 +64,7 @@ fn read() -> Settings {
         context_time: Duration::from_millis(
             variable("CUSIM_CONTEXT_MS", "300", number).unwrap_or(0),
         ),
+        event_lag: Duration::from_micros(variable("CUSIM_EVENT_LAG_US", "20", number).unwrap_or(0)),
         reserved: size("CUSIM_RESERVED", 0),
         host_memory: size("CUSIM_HOST_MEMORY", 64 << 30),
         vmm: switch("CUSIM_VMM", true),

@@ -108,6 +108,8 @@ entries! { locked:
 
     [cuEventQuery 2000] fn(driver, event: Handle) {
         let marks = driver.watched_marks(event)?;
+        let recorded = driver.event(event)?.recorded;
+        ensure(recorded.is_none_or(|at| at.elapsed() >= settings().event_lag), Error::NOT_READY)?;
         driver.poll(&marks)
     }
 

@@ -1,5 +1,6 @@
 /* Nanoseconds to suspend and resume, in turns with copying the same bytes to the host and back:
- * between buffers that are kept, and between new ones, as a program that makes room must. */
+ * between buffers that are kept, and between new ones, as a program that makes room must.
+ * It is elapsed time, because a GPU copies without the processor. */
 #include "bench.h"
 #include <cuota.h>
 
@@ -11,7 +12,7 @@ enum { ROUNDS = 7, BYTES = 256 << 20 };
 
 static double copy_through_new_buffers(CUdeviceptr *block) {
     void *host;
-    double began = read_ns(CLOCK_PROCESS_CPUTIME_ID);
+    double began = read_ns(CLOCK_MONOTONIC);
     OK(cuMemAllocHost(&host, BYTES));
     OK(cuMemcpyDtoH(host, *block, BYTES));
     OK(cuMemFree(*block));
@@ -20,7 +21,7 @@ static double copy_through_new_buffers(CUdeviceptr *block) {
     OK(cuMemcpyHtoD(*block, host, BYTES));
     OK(cuCtxSynchronize());
     OK(cuMemFreeHost(host));
-    return read_ns(CLOCK_PROCESS_CPUTIME_ID) - began;
+    return read_ns(CLOCK_MONOTONIC) - began;
 }
 
 int main(void) {
@@ -34,16 +35,16 @@ int main(void) {
     OK(cuMemcpyHtoD(block, host, BYTES));
     double kept_ns = 0, new_ns = 0, cycle_ns = 0;
     for (int round = 0; round < ROUNDS; round++) {
-        double began = read_ns(CLOCK_PROCESS_CPUTIME_ID);
+        double began = read_ns(CLOCK_MONOTONIC);
         OK((CUresult)cuota_suspend());
         OK((CUresult)cuota_resume());
-        keep_least(&cycle_ns, read_ns(CLOCK_PROCESS_CPUTIME_ID) - began);
+        keep_least(&cycle_ns, read_ns(CLOCK_MONOTONIC) - began);
         keep_least(&new_ns, copy_through_new_buffers(&block));
-        began = read_ns(CLOCK_PROCESS_CPUTIME_ID);
+        began = read_ns(CLOCK_MONOTONIC);
         OK(cuMemcpyDtoH(host, block, BYTES));
         OK(cuMemcpyHtoD(block, host, BYTES));
         OK(cuCtxSynchronize());
-        keep_least(&kept_ns, read_ns(CLOCK_PROCESS_CPUTIME_ID) - began);
+        keep_least(&kept_ns, read_ns(CLOCK_MONOTONIC) - began);
     }
     for (size_t index = 0; index < BYTES; index++)
         MUST(host[index] == index % 251);

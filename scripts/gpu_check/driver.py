@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 from gpu_check.session import NOT_RUN, Session
@@ -64,6 +65,24 @@ def time_calls(session: Session) -> None:
     )
     if cases.BARE in columns and "deferred" in columns:
         _compare_deferred(session, columns["deferred"], columns[cases.BARE])
+    _time_suspension(session)
+
+
+def _time_suspension(session: Session) -> None:
+    outcome = session.run([PROGRAMS / "tools/suspend"], True, 60, **MODES["movable"])
+    if outcome.status != 0:
+        session.fail("timing a suspension", outcome)
+        return
+    ns = json.loads(outcome.stdout)
+    session.say(
+        f"Suspending and resuming 256 MiB takes {ns['cycle_ns'] / 1e6:.1f} ms. "
+        "The aim is at most 1.5 times a copy there and back."
+    )
+    rows = [
+        [buffers, f"{ns[f'{buffers}_ns'] / 1e6:.1f}", f"{ns['cycle_ns'] / ns[f'{buffers}_ns']:.2f}"]
+        for buffers in ("new", "kept")
+    ]
+    session.table(["The copy's buffers", "Milliseconds", "Ratio"], rows)
 
 
 def _compare_deferred(session: Session, deferred: dict[str, str], bare: dict[str, str]) -> None:

@@ -17,6 +17,7 @@ VARIABLES = {
     **MODES["movable"],
     # PyTorch's wheels link both, and these programs call neither.
     "CUOTA_UNUSED_LIBRARIES": "libcufile,libnvshmem",
+    "CUOTA_LOG": "1",
     # A trim in the middle of a step would leave less to relocate.
     "CUOTA_IDLE_TRIM": "never",
 }

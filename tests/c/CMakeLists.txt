@@ -43,6 +43,12 @@ foreach(source ${sources})
     endif()
 endforeach()
 
+# A benchmark that scripts/gpu-check runs too. -fPIC leaves its weak symbols to the preloaded shim.
+add_executable(suspend ${root}/bench/suspend.c)
+target_compile_options(suspend PRIVATE -fPIC)
+target_link_libraries(suspend -lcuda)
+set_target_properties(suspend PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin/tools)
+
 set(cases ${PYTHON} -m harness.cases)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
     cases.txt ${root}/tests/harness/cases.py ${root}/tests/harness/machine.py)

@@ -34,8 +34,10 @@ def train(step: Callable[[Callable[[], None]], float]) -> None:
 
     def timed(request: str) -> None:
         start = time.perf_counter()
-        getattr(_process, f"cuota_{request}")()
+        status = getattr(_process, f"cuota_{request}")()
         seconds[request] = time.perf_counter() - start
+        if status:
+            raise RuntimeError(f"cuota_{request} gave {status}, obstacle {_figure('obstacle')}")
 
     def move() -> None:
         if not _shimmed:
@@ -56,4 +58,7 @@ def train(step: Callable[[Callable[[], None]], float]) -> None:
             # Pages left from the last move would fit the step's blocks exactly.
             _process.cuota_trim(None)
         losses.append(step(move))
+        # The program would run on from the host, with the same losses.
+        if _shimmed and _figure("evicted"):
+            raise RuntimeError(f"{_figure('evicted')} bytes did not come back to the device")
     print(json.dumps({"losses": losses, **report, **seconds}))

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
 /// After this long without a sign, a member takes a neighbour to be stopped.
-const NEIGHBOUR_PATIENCE: Duration = Duration::from_millis(1300);
+pub const NEIGHBOUR_PATIENCE: Duration = Duration::from_millis(1300);
 
 pub fn mib(count: u64) -> Bytes {
     Bytes::mib(count)

@@ -1,4 +1,4 @@
-use crate::harness::{Machine, PATIENCE, device, eventually, mib};
+use crate::harness::{Machine, NEIGHBOUR_PATIENCE, PATIENCE, device, eventually, mib};
 use cuota_ledger::{Outcome, Request, Target};
 use std::time::{Duration, Instant};
 
@@ -36,9 +36,15 @@ fn a_neighbour_compacts_when_its_cache_is_not_enough() {
     neighbour.run("sparse 30");
     neighbour.run("cache 10");
     let mut asker = machine.process(GROUP);
+    let start = Instant::now();
     asker.insist(30);
-    assert_eq!(machine.group("g").current, mib(100));
-    asker.insist(30);
+    if start.elapsed() < NEIGHBOUR_PATIENCE {
+        assert_eq!(machine.group("g").current, mib(100));
+        asker.insist(30);
+    } else {
+        // A late neighbour has been asked to compact already, and is not waited for until it stirs.
+        eventually("it compacts", || asker.ask("insist 30") == "ok");
+    }
 }
 
 #[test]

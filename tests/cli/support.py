@@ -7,27 +7,14 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.machine import COMMAND, Machine, Outcome
 
 TENANT = [sys.executable, "-IS", str(Path(__file__).with_name("tenant.py"))]
 # What a context costs on the simulator, in MiB.
 CONTEXT = 64
-
-T = TypeVar("T")
-
-
-def eventually(look: Callable[[], T], seconds: float = 60) -> T:
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        if time.monotonic() > deadline:
-            raise AssertionError(f"still {found!r} after {seconds} seconds")
-        time.sleep(0.05)
-    return found
 
 
 def state(pid: int) -> str | None:

@@ -6,8 +6,8 @@ import re
 import shlex
 import subprocess
 
-from cli.support import eventually
 from harness.machine import RELEASE, Machine
+from harness.waiting import eventually
 
 
 class Terminal:

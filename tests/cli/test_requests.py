@@ -2,8 +2,9 @@ import re
 
 import pytest
 
-from cli.support import CONTEXT, eventually
+from cli.support import CONTEXT
 from harness.machine import MIB
+from harness.waiting import eventually
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,9 @@ import time
 
 import pytest
 
-from cli.support import CONTEXT, TENANT, eventually
+from cli.support import CONTEXT, TENANT
 from harness.machine import COMMAND
+from harness.waiting import eventually
 
 SHOW_DEVICES = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER"]
 

@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
-from cli.support import CONTEXT, TENANT, eventually
+from cli.support import CONTEXT, TENANT
 from harness.machine import COMMAND, SHIM
+from harness.waiting import eventually
 
 IN_SHELL = shlex.join(TENANT)
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from cli.support import eventually, state
+from cli.support import state
 from harness.machine import COMMAND
+from harness.waiting import eventually
 
 # Of the signals that are pending together, this one is told last.
 MARK = signal.SIGRTMAX

@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
-from cli.support import CONTEXT, TENANT, eventually
+from cli.support import CONTEXT, TENANT
 from harness.machine import GIB, MIB, SHIM
+from harness.waiting import eventually
 
 HOSTILE = ['a"b', "back\\slash\\", 'x",evil="1"} 9 #', "$(touch x)`y`;", "実験 🙂", "{a=b}", "\\n"]
 ESCAPES = "\x1b[2J\x1b]0;title\x07\nnext"

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 # After this long without a sign, the shim takes a neighbour to be stopped.
 NEIGHBOUR_PATIENCE = 1.3
 
 
-def eventually(holds: Callable[[], object], seconds: float = 30) -> None:
+def eventually(look: Callable[[], T], seconds: float = 60) -> T:
     deadline = time.monotonic() + seconds
-    while not holds():
-        assert time.monotonic() < deadline, "it never happened"
+    while not (found := look()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"still {found!r} after {seconds} seconds")
         time.sleep(0.05)
+    return found
 
 
 def with_neighbours_help(is_granted: Callable[[], bool]) -> bool:

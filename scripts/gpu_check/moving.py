@@ -31,7 +31,7 @@ def complaint(bare: Any, moved: Any) -> str | None:
     for figure in ("relocated", "suspended"):
         if not moved[figure]:
             return f"nothing was {figure}; the obstacle was {moved['obstacle']} (see cuota.h)"
-    return None
+    return ", ".join(dict.fromkeys(moved["errors"])) or None
 
 
 def _check(session: Session, program: Client) -> list[str]:

@@ -29,6 +29,7 @@ def _figure(name: str) -> int:
 def train(step: Callable[[Callable[[], None]], float]) -> None:
     """`step` returns a loss, and calls its argument halfway, with work still queued."""
     losses: list[float] = []
+    errors: list[str] = []
     report = {"relocated": 0, "suspended": 0, "stayed": 0, "obstacle": 0}
     seconds = {"suspend": 0.0, "resume": 0.0}
 
@@ -37,7 +38,7 @@ def train(step: Callable[[Callable[[], None]], float]) -> None:
         status = getattr(_process, f"cuota_{request}")()
         seconds[request] = time.perf_counter() - start
         if status:
-            raise RuntimeError(f"cuota_{request} gave {status}, obstacle {_figure('obstacle')}")
+            errors.append(f"cuota_{request} gave error {status}")
 
     def move() -> None:
         if not _shimmed:
@@ -60,5 +61,5 @@ def train(step: Callable[[Callable[[], None]], float]) -> None:
         losses.append(step(move))
         # The program would run on from the host, with the same losses.
         if _shimmed and _figure("evicted"):
-            raise RuntimeError(f"{_figure('evicted')} bytes did not come back to the device")
-    print(json.dumps({"losses": losses, **report, **seconds}))
+            errors.append("memory did not come back to the device")
+    print(json.dumps({"losses": losses, "errors": errors, **report, **seconds}))

@@ -25,3 +25,13 @@ def test_the_check_fails_when_nothing_could_move(session, monkeypatch):
     assert session.failures == [
         "cuda-bindings: nothing was relocated; the obstacle was 1 (see cuota.h)"
     ]
+
+
+def test_the_check_fails_when_a_suspension_is_only_partial():
+    moved = {
+        "losses": [1],
+        "relocated": 2,
+        "suspended": 2,
+        "errors": ["cuota_suspend gave error 2"] * 4,
+    }
+    assert moving.complaint({"losses": [1]}, moved) == "cuota_suspend gave error 2"

@@ -12,7 +12,7 @@ use crate::account::{Device, Failure, Listing, Terms};
 use crate::say::log;
 use crate::shim::Shim;
 use crate::table::{NEWEST_KNOWN, real};
-use crate::{cuda, host, interpose};
+use crate::{cuda, host, interpose, lifecycle};
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cuota_heap::{Context, Driver, Obstacle, Spot};
 use cuota_ledger::PoolMode;
@@ -188,6 +188,10 @@ impl Driver for Backend {
         // This takes a lock of the loader's, which a forked child would find held for ever.
         cuota_ledger::without_fork(|| host::has_pinning_library(&shim.settings.unused_libraries))
             .then_some(Obstacle::PinningLibrary)
+    }
+
+    fn must_stop(&self) -> bool {
+        lifecycle::must_stop()
     }
 
     fn reserve(&self, context: Context) -> Option<(DeviceAddr, Bytes)> {

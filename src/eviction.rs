@@ -216,16 +216,18 @@ pub fn attend(shim: &'static Shim, thread: &Thread, trouble: Trouble) -> Outcome
         return Ok(shim.heap.mend(thread, PATIENCE)?);
     }
     let deadline = Instant::now().checked_add(shim.settings.wake_timeout);
-    let _alone = shim.sleep.waking.lock();
+    let alone = shim.sleep.waking.lock();
     while GATE.trouble() == Some(Trouble::Asleep) {
         let Err(failure) = come_back(shim, thread) else {
             break;
         };
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            return match shim.heap.run_from_host(thread, PATIENCE) {
-                true => Ok(()),
-                false => Err(explain(shim, thread, failure)),
-            };
+            if shim.heap.run_from_host(thread, PATIENCE) {
+                break;
+            }
+            // Naming a neighbour's user may need the loader.
+            drop(alone);
+            return Err(explain(shim, thread, failure));
         }
         std::thread::sleep(RETRY_WAKE);
     }

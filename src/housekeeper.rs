@@ -5,10 +5,11 @@ use crate::say::{self, log};
 use crate::shim::{GATE, Shim};
 use crate::{eviction, lifecycle, tls, usage};
 use cuota_heap::{Patience, Thread};
-use cuota_ledger::Request;
+use cuota_ledger::{Member, Request};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::relocation::Occasion;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 const USUAL_PERIOD: Duration = Duration::from_millis(250);
@@ -105,6 +106,18 @@ pub fn compact_all(shim: &Shim, thread: &Thread, patience: Patience) -> (Bytes, 
     (returned, unhindered)
 }
 
+/// Until the result is dropped, tells an asker that this process is slow rather than stopped: queued
+/// work or one large page can outlast its patience.
+fn heartbeat(shim: &'static Shim) -> mpsc::Sender<()> {
+    let (at_work, ended) = mpsc::channel();
+    let _best_effort = lifecycle::spawn("cuota-beat", move || {
+        while ended.recv_timeout(USUAL_PERIOD) == Err(mpsc::RecvTimeoutError::Timeout) {
+            shim.member.iter().for_each(Member::show_life);
+        }
+    });
+    at_work
+}
+
 impl Housekeeper {
     /// Returns whether the request was carried out.
     fn serve(&self, request: Request) -> bool {
@@ -118,6 +131,7 @@ impl Housekeeper {
             Request::Suspend => eviction::suspend(shim, thread).is_ok(),
             Request::Resume => eviction::resume(shim, thread).is_ok(),
             Request::Evict { device, bytes } => {
+                let _heartbeat = heartbeat(shim);
                 let device = shim.devices().find(|known| known.info.id == device);
                 device.is_some_and(|device| eviction::yield_room(device, thread, bytes))
             }

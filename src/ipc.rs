@@ -90,9 +90,11 @@ pub fn export(call: &Call, out: Ptr<IpcHandle>, addr: u64) -> Outcome {
     };
     let (context, block) = (subject.context, subject.block);
     if !subject.mapped && block.size > LARGEST_SHARED {
-        return call
-            .forward()
-            .map(|()| _ = shim.heap.driver_block(block.start, true));
+        call.forward()?;
+        shim.heap.driver_block(block.start, true);
+        // A note marks the block, so that its free is not deferred.
+        shim.with_note(context, block, |_| ());
+        return Ok(());
     }
     shim.current()?;
     let address = *sharing.address.get_or_try_init(|| server::start(shim))?;

@@ -1,6 +1,7 @@
 //! `fork`, exit, and the library's own threads.
 
 use crate::shim::{GATE, Shim};
+use crate::tls;
 use parking_lot::RwLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -23,6 +24,11 @@ pub fn forked() -> bool {
 
 pub fn exiting() -> bool {
     EXITING.load(Acquire)
+}
+
+/// Whether exit is waiting for this thread. The program's own are served to the end.
+pub fn must_stop() -> bool {
+    exiting() && tls::local().is_ours.get()
 }
 
 /// Call once the driver is initialised, so that the exit handler runs before the driver's own.
@@ -63,6 +69,10 @@ pub fn in_background<T>(work: impl FnOnce() -> T) -> Option<T> {
 
 /// Starts a thread that takes none of the program's signals.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let body = || {
+        tls::local().is_ours.set(true);
+        body();
+    };
     // SAFETY: the sets are plain data, and the caller's mask is put back before returning.
     unsafe {
         let (mut all, mut previous) = (std::mem::zeroed(), std::mem::zeroed());

@@ -16,6 +16,8 @@ pub struct Local {
     thread: Cell<Option<&'static Thread>>,
     /// Set during a call to the next library, so that a hook reached from there goes straight to the driver.
     pub forwarding: Cell<bool>,
+    /// Set in the library's own threads.
+    pub is_ours: Cell<bool>,
 }
 
 global_asm!(

@@ -4,9 +4,9 @@
 use super::wire::{self, Address, Offer};
 use super::{Backing, Export};
 use crate::abi::{FILE_DESCRIPTOR, IpcHandle, Outcome, Status};
-use crate::shim::{GATE, Shim};
+use crate::shim::Shim;
 use crate::table::real;
-use crate::{cuda, lifecycle, say, tls};
+use crate::{cuda, lifecycle, say};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, SocketFlags};
 use std::io;
@@ -112,18 +112,19 @@ fn offer(shim: &'static Shim, socket: &OwnedFd, number: u64, export: &Export) ->
         Backing::Native(handle) => (*handle, &[][..]),
         Backing::Movable(pages) => (IpcHandle([0; 64]), &pages[..]),
     };
+    let device = shim.device(export.context.device as i32).ok()?;
     let offer = Offer {
         offset: export.offset,
         size: export.block.size,
         pages: pages.len() as u64,
-        device: shim.device(export.context.device as i32).ok()?.info.id,
+        device: device.info.id,
         handle,
     };
     offer.send(socket).ok()?;
     pages.iter().try_for_each(|page| {
         let descriptor = lifecycle::in_background(|| {
-            // The pages of a context that has ended are released only with the gate closed.
-            let _inside = GATE.enter(tls::local().thread());
+            // Guarded pages go only with their context. The gate may be closed for a whole suspension.
+            let _stable = device.lifecycle.read();
             shim.sharing.exports.lock().by_number.get(&number)?;
             cuda::relaxed(|| {
                 cuda::ask(|out| {

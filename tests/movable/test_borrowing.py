@@ -175,3 +175,15 @@ def test_two_workers_that_ask_at_once_both_get_their_part_of_a_reservation(site)
     for worker in workers:
         worker.succeeds()
     borrower.finish()
+
+
+def test_an_owner_outwaits_a_slow_eviction_and_the_borrower_does_not_undo_it(site, driver):
+    site.group("owner", "--min", "128MiB", "--lend")
+    borrower = site.tenant(CUSIM_LATENCY="cuMemUnmap=6000000").do("hold 2")
+    site.await_figures(borrower)
+    owner = site.tenant(CUOTA_GROUP="owner")
+    borrower.do("watch 1")
+    # It makes this call as soon as its memory begins to move, and would take any room that is free.
+    borrower.tell("hold 2")
+
+    owner.do("hold 128", "work")

@@ -52,11 +52,15 @@ pub trait Driver {
     fn keeps(&self, block: Block) -> bool;
     /// A reason, outside the heap's sight, why live memory must not move.
     fn obstacle(&self) -> Option<Obstacle>;
+    /// Whether the calling thread must give up a long trim or move. It is asked between pages.
+    fn must_stop(&self) -> bool {
+        false
+    }
 
     /// Addresses for a movable pool, or `None` if the device has no virtual memory API.
     fn reserve(&self, context: Context) -> Option<(DeviceAddr, Bytes)>;
     fn unreserve(&self, base: DeviceAddr, len: Bytes) -> Result<(), Self::Error>;
-    /// Whether pages can be made at [`Place::Host`].
+    /// Whether the driver declares that pages can be made at [`Place::Host`].
     fn maps_host_memory(&self, context: Context) -> bool;
     fn create(&self, context: Context, len: Bytes, place: Place) -> Result<u64, Self::Error>;
     fn release(

@@ -83,12 +83,13 @@ impl<D: Driver> Heap<D> {
         progress: &mut impl FnMut(),
     ) -> Result<(), Obstacle> {
         let context = pool.context();
-        let place = if self.driver.maps_host_memory(context) {
+        let place = if self.has_host_pages(context) {
             Place::Host
         } else {
             Place::Stash
         };
         while pool.store.lock().held() > target {
+            self.may_go_on()?;
             let Some(plan) = self.detach(pool, |movable| movable.next_move_from(Place::Device))
             else {
                 return match pool.movable(|movable| movable.guarded()) {
@@ -109,6 +110,13 @@ impl<D: Driver> Heap<D> {
             progress();
         }
         Ok(())
+    }
+
+    fn may_go_on(&self) -> Result<(), Obstacle> {
+        match self.driver.must_stop() {
+            true => Err(Obstacle::Busy),
+            false => Ok(()),
+        }
     }
 
     /// Brings everything back, claiming all the room at once or none of it, and ends a suspension.
@@ -177,6 +185,7 @@ impl<D: Driver> Heap<D> {
                 self.shift(&pause, pool, plan, Place::Device, credit)?;
                 done.moved += copied;
                 progress();
+                self.may_go_on()?;
             }
             self.keep_record(pool, &done);
         }
@@ -198,7 +207,7 @@ impl<D: Driver> Heap<D> {
     /// Whether a program can go on working while memory of `device` is on the host.
     pub fn runs_from_host(&self, device: u32) -> bool {
         self.pools_on(device)
-            .all(|pool| self.driver.maps_host_memory(pool.context()))
+            .all(|pool| self.has_host_pages(pool.context()))
     }
 
     /// Bytes in use that are on the host, from one device or from all.

@@ -143,6 +143,11 @@ impl<D: Driver> Heap<D> {
         })
     }
 
+    pub(crate) fn last_has_passed(&self, pool: &Pool) -> bool {
+        let last = pool.fence.try_lock().map(|fence| fence.recorded);
+        last.is_some_and(|ticket| self.passed(pool, ticket))
+    }
+
     pub(crate) fn passed(&self, pool: &Pool, ticket: u64) -> bool {
         let Some(mut fence) = pool.fence.try_lock() else {
             return false;

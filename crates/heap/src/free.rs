@@ -65,11 +65,13 @@ impl<D: Driver> Heap<D> {
             self.set_aside(thread, pool, block, caller, timing);
             return Ok(Freed::Done);
         }
-        let pool = match self.locate(addr, false) {
-            Some((pool, Some(block))) if block.start == addr => pool,
+        let (pool, block) = match self.locate(addr, false) {
+            Some((pool, Some(block))) if block.start == addr => (pool, block),
             Some(_) => return Ok(Freed::Invalid),
             None => return Ok(Freed::Foreign),
         };
+        // The driver's handle to an exported block must stop working now, not when a fence has passed.
+        let waits = waits || (timing == Timing::Wait && block.marked);
         let earlier = pool.parked.lock().mark();
         let waited = waits && self.wait_for(thread, self.users_of(pool) | caller)?;
         let ending = match self.retire_slot(thread, addr) {

@@ -12,8 +12,8 @@ use cuota_policy::{Bytes, DeviceAddr};
 use parking_lot::Mutex;
 use std::mem::take;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -37,6 +37,8 @@ pub struct Heap<D> {
     tenancy: Mutex<()>,
     /// What could not be given back to the driver yet.
     pub(crate) litter: Mutex<Vec<Litter>>,
+    /// Whether a host-backed page has ever been made.
+    pub(crate) made_host_page: AtomicBool,
     now_ms: AtomicU64,
 }
 
@@ -50,6 +52,7 @@ impl<D: Driver> Heap<D> {
             pools: std::array::from_fn(|_| OnceLock::new()),
             tenancy: Mutex::new(()),
             litter: Mutex::default(),
+            made_host_page: AtomicBool::new(false),
             now_ms: AtomicU64::new(0),
         }
     }

@@ -124,6 +124,20 @@ impl<D: Driver> Heap<D> {
         Some(self.devices_using(pool))
     }
 
+    /// A driver that declares them can still fail to make one, as in a container that may not choose
+    /// its NUMA node. A host that is full for now is no such failure.
+    pub(crate) fn has_host_pages(&self, context: Context) -> bool {
+        let trial = || match Credit::new(&self.driver, context).create(0..1, Place::Host) {
+            Ok(piece) => {
+                self.made_host_page.store(true, SeqCst);
+                self.discard(context, piece);
+                true
+            }
+            Err(error) => D::is_short(&error),
+        };
+        self.driver.maps_host_memory(context) && (self.made_host_page.load(SeqCst) || trial())
+    }
+
     /// Makes the pool movable if that has not been tried yet. Returns whether it is.
     pub(crate) fn choose_backing(&self, thread: &Thread, pool: &Pool) -> bool {
         let _inside = self.gate.enter(thread);

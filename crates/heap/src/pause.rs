@@ -96,6 +96,10 @@ impl<D: Driver> Heap<D> {
     pub(crate) fn await_idle(&self, pause: &mut Pause, set: PoolSet) -> bool {
         let deadline = pause.began + pause.patience.limit;
         for pool in self.pools_in(set & !pause.idle) {
+            // A new fence replaces the last, which would then never be seen to pass on a busy context.
+            if !poll_until(deadline, || self.last_has_passed(pool)) {
+                return false;
+            }
             let idle = match self.record(pool) {
                 Some(ticket) => poll_until(deadline, || self.passed(pool, ticket)),
                 None => pause.patience.may_wait && self.driver.wait_until(pool.context(), deadline),

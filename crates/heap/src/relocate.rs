@@ -156,7 +156,7 @@ impl<D: Driver> Heap<D> {
         for _ in 0..pages {
             let overdue =
                 reason != Reason::Explicit && pause.began.elapsed() > LONGEST_UNASKED_PAUSE;
-            if overdue || *moved >= reason.budget() {
+            if overdue || *moved >= reason.budget() || self.driver.must_stop() {
                 break;
             }
             let Some(plan) = self.detach(pool, |movable| movable.next_move(reason)) else {
@@ -183,7 +183,7 @@ impl<D: Driver> Heap<D> {
         reason: Reason,
         credit: &mut Credit<D>,
     ) -> Result<(), Obstacle> {
-        if reason == Reason::ArenaFull || !self.driver.maps_host_memory(pool.context()) {
+        if reason == Reason::ArenaFull || !self.has_host_pages(pool.context()) {
             pool.movable(|movable| movable.reattach(plan, self.now_ms()));
             return Err(Obstacle::NoRoom);
         }

@@ -126,6 +126,7 @@ impl<D: Driver> Heap<D> {
         }
         self.give_up_spares(pool);
         let next = || match movable {
+            _ if self.driver.must_stop() => None,
             true => self
                 .release_page(
                     pool,

@@ -13,6 +13,9 @@ use std::time::{Duration, Instant};
 /// With the wait for a stopped member's claim, still under two seconds.
 const LONGEST_WAIT: Duration = Duration::from_millis(1300);
 
+/// How far helpers that keep giving memory back can put off a deadline.
+const LONGEST_EXTENSION: Duration = Duration::from_secs(60);
+
 /// One attempt to make room.
 struct Shortage<'a> {
     member: &'a Member,
@@ -23,6 +26,9 @@ struct Shortage<'a> {
     /// What each member who could help held at the start.
     before: HashMap<Token, Bytes>,
     was_helped: bool,
+    deadline: Instant,
+    /// What `deadline` can be put off to.
+    last_deadline: Instant,
 }
 
 /// A member whose answer is awaited.
@@ -32,6 +38,8 @@ struct Pending {
     /// The serial number of its answers and what it holds, and since when neither has changed.
     signs: (u64, Bytes),
     quiet_since: Instant,
+    /// The least that it has been seen to hold.
+    least: Option<Bytes>,
 }
 
 impl Member {
@@ -39,16 +47,17 @@ impl Member {
     /// to drop their caches and then to compact. `true` if any of them has given something back.
     ///
     /// Returns when all have answered, when the refused charge would fit, or at the deadline, which
-    /// is at most 1.3 s away. A member that lets it pass is not waited for again until it stirs.
+    /// is at most 1.3 s away, or that long after a helper last gave something back. A member that lets
+    /// it pass is not waited for again until it stirs.
     pub fn ask_neighbours(&self, seat: Seat, refusal: Option<&Refusal>, deadline: Instant) -> bool {
         let deadline = deadline.min(Instant::now() + LONGEST_WAIT);
-        let Some(mut shortage) = Shortage::new(self, seat, refusal) else {
+        let Some(mut shortage) = Shortage::new(self, seat, refusal, deadline) else {
             return false;
         };
         // What a member last published of its cache may be out of date, so all with memory are asked.
-        shortage.ask_all(Request::Trim, deadline, |_| true);
+        shortage.ask_all(Request::Trim, |_| true);
         let mut reports = Reports::default();
-        shortage.ask_all(Request::Compact, deadline, |other| {
+        shortage.ask_all(Request::Compact, |other| {
             reports.of(other).usage.pool == PoolMode::Movable
         });
         shortage.was_helped
@@ -65,20 +74,25 @@ impl Member {
         bytes: Bytes,
         deadline: Instant,
     ) -> bool {
-        let Some(mut shortage) = Shortage::new(self, seat, refusal) else {
+        let Some(mut shortage) = Shortage::new(self, seat, refusal, deadline) else {
             return false;
         };
         // Whoever has been asked is not asked again, so this ends.
         let mut asked = Vec::new();
-        while Instant::now() < deadline
-            && shortage.evict(seat, bytes, &mut asked, deadline).is_some()
+        while Instant::now() < shortage.deadline
+            && shortage.evict(seat, bytes, &mut asked).is_some()
         {}
         shortage.was_helped
     }
 }
 
 impl<'a> Shortage<'a> {
-    fn new(member: &'a Member, seat: Seat, refusal: Option<&'a Refusal>) -> Option<Self> {
+    fn new(
+        member: &'a Member,
+        seat: Seat,
+        refusal: Option<&'a Refusal>,
+        deadline: Instant,
+    ) -> Option<Self> {
         let (mut core, device) = member.core_at(seat)?;
         core.stay_attached();
         core.roster.refresh(Sweep::Now);
@@ -92,6 +106,8 @@ impl<'a> Shortage<'a> {
             group,
             before: HashMap::new(),
             was_helped: false,
+            deadline,
+            last_deadline: deadline + LONGEST_EXTENSION,
         };
         shortage.before = shortage.holdings(&core);
         shortage.was_helped = shortage.is_over(&mut core);
@@ -141,7 +157,6 @@ impl<'a> Shortage<'a> {
     fn ask_all(
         &mut self,
         request: Request,
-        deadline: Instant,
         mut is_worth_asking: impl FnMut(&Other) -> bool,
     ) -> Option<()> {
         let mut core = self.member.core()?;
@@ -156,17 +171,11 @@ impl<'a> Shortage<'a> {
         helpers.first()?;
         let call = self.post(&core, Audience::Group(self.group.clone()), request)?;
         drop(core);
-        self.wait(&mut [call], helpers, deadline)
+        self.wait(&mut [call], helpers)
     }
 
     /// One round. `None` if there is nothing more to do.
-    fn evict(
-        &mut self,
-        seat: Seat,
-        bytes: Bytes,
-        asked: &mut Vec<Token>,
-        deadline: Instant,
-    ) -> Option<()> {
+    fn evict(&mut self, seat: Seat, bytes: Bytes, asked: &mut Vec<Token>) -> Option<()> {
         let mut core = self.member.core()?;
         let tree = core.roster.tree(&self.device, |_| false);
         let (roster, leaf) = (&core.roster, core.roster.layout.leaf);
@@ -206,16 +215,11 @@ impl<'a> Shortage<'a> {
             )?);
         }
         drop(core);
-        self.wait(&mut calls, helpers, deadline)
+        self.wait(&mut calls, helpers)
     }
 
     /// Each helper comes with the index of the call that it should answer.
-    fn wait(
-        &mut self,
-        calls: &mut [Call],
-        helpers: Vec<(usize, Address)>,
-        deadline: Instant,
-    ) -> Option<()> {
+    fn wait(&mut self, calls: &mut [Call], helpers: Vec<(usize, Address)>) -> Option<()> {
         let mut backoff = Backoff::new();
         let silent = self.member.core()?.silent.clone();
         let pending = |(call, address)| Pending {
@@ -223,6 +227,7 @@ impl<'a> Shortage<'a> {
             address,
             signs: (0, Bytes::ZERO),
             quiet_since: Instant::now(),
+            least: None,
         };
         let mut pending: Vec<_> = helpers.into_iter().map(pending).collect();
         loop {
@@ -238,7 +243,15 @@ impl<'a> Shortage<'a> {
                 .iter()
                 .any(|(token, held)| now.get(token).is_none_or(|now| now < held));
 
-            let is_late = Instant::now() >= deadline;
+            for helper in &mut pending {
+                let held = now.get(&helper.address.token).copied().unwrap_or_default();
+                if held < *helper.least.get_or_insert(held) {
+                    helper.least = Some(held);
+                    self.deadline =
+                        (Instant::now() + LONGEST_WAIT).clamp(self.deadline, self.last_deadline);
+                }
+            }
+            let is_late = Instant::now() >= self.deadline;
             // A short deadline proves nothing about them.
             let patience = if is_late {
                 LONGEST_WAIT / 2

@@ -170,7 +170,7 @@ impl Core {
     }
 
     pub(super) fn lent(&self, is_evictable: bool) -> Lent {
-        if is_evictable && Instant::now() >= self.next_loan {
+        if is_evictable && self.next_loan.is_some_and(|from| Instant::now() >= from) {
             Lent::Open
         } else {
             Lent::Closed

@@ -74,9 +74,17 @@ impl Member {
 
     pub fn answer(&self, requests: Requests) {
         if let Some(mut core) = self.core().filter(|_| !requests.is_empty()) {
+            core.next_loan.get_or_insert(Instant::now() + LOAN_PAUSE);
             core.answers
                 .done
                 .extend(requests.0.iter().map(|asked| (asked.id, asked.succeeded)));
+            core.publish_answers();
+        }
+    }
+
+    /// Shows those who are waiting for an answer that this member is still at work on it.
+    pub fn show_life(&self) {
+        if let Some(mut core) = self.core() {
             core.publish_answers();
         }
     }
@@ -130,7 +138,7 @@ impl Core {
             .iter()
             .any(|(_, ask)| matches!(ask.request, Request::Evict { .. }))
         {
-            self.next_loan = Instant::now() + LOAN_PAUSE;
+            self.next_loan = None;
             // It may take long, so show the asker that it has begun.
             self.publish_answers();
         }

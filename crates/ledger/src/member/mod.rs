@@ -59,7 +59,8 @@ pub(crate) struct Core {
     /// Why the last change to an account could not be written.
     write_error: Option<crate::LedgerError>,
     /// After an eviction it borrows nothing until then.
-    next_loan: Instant,
+    /// `None` during an eviction, however long that takes.
+    next_loan: Option<Instant>,
     /// The second of the latest event, and how many there were in it.
     events: (u64, u32),
 }
@@ -103,7 +104,7 @@ impl Member {
             silent: Vec::new(),
             next_rejoin: Instant::now(),
             write_error: None,
-            next_loan: Instant::now(),
+            next_loan: Some(Instant::now()),
             events: (0, 0),
         };
         core.share_rules();

@@ -56,9 +56,9 @@ impl State {
         let (owner, is_sticky) = (metadata.uid(), metadata.mode() & libc::S_ISVTX != 0);
         let refuse = |why: &str| Err(LedgerError::about(path, why));
         if ![ROOT, user].contains(&owner) {
-            let name = users::user_name(owner);
+            // By number: a name may need the loader, and the library holds locks here.
             refuse(&format!(
-                "belongs to another user ({name}); have it removed, or set CUOTA_STATE_DIR"
+                "belongs to another user ({owner}); have it removed, or set CUOTA_STATE_DIR"
             ))
         } else if !metadata.is_dir() {
             refuse(

@@ -125,6 +125,7 @@ entries! { locked:
         let properties = properties.get()?;
         let place = driver.place_for(&properties)?;
         ensure(size > 0 && size.is_multiple_of(PAGE) && flags == 0, Error::INVALID_VALUE)?;
+        ensure(properties.location.kind != Location::HOST_NUMA || !settings().numa_denied, Error::INVALID_VALUE)?;
         out.fill(|| Ok(driver.vmm.add(Memory::new(size, Charge::of(place, size)?), properties)))
     }
 

@@ -26,19 +26,22 @@ os.write(1, b"read %s\\n" % input().encode())
 """
 
 
-def witness(pid):
-    """That of a `cuota run`, once it has one."""
-
+def child_of(pid, name):
     def look():
         statuses = {}
         for folder in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 statuses[int(folder.name)] = (folder / "status").read_text(errors="replace")
-        signs = ["Name:\tcat\n", f"PPid:\t{pid}\n"]
+        signs = [f"Name:\t{name}\n", f"PPid:\t{pid}\n"]
         found = [other for other, text in statuses.items() if all(sign in text for sign in signs)]
         return found and found[0]
 
     return eventually(look)
+
+
+def witness(pid):
+    """That of a `cuota run`, once it has one."""
+    return child_of(pid, "cat")
 
 
 def telling(cuota, number, *wrapper):
@@ -168,3 +171,14 @@ def test_as_a_containers_first_process_it_reaps_orphans(machine):
     script = f"orphan=$(sh -c 'sleep 0.2 >/dev/null & echo $!'); {gone}"
     container = ["unshare", "--pid", "--fork", "--mount-proc"]
     machine.run([*container, COMMAND, "run", "--", "sh", "-c", script], shim=False).ok()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a PID namespace needs root")
+def test_as_a_containers_first_process_it_can_be_taken_out_of_the_queue(cuota, machine):
+    cuota.hold("--share 1/1 --device 0")
+    container = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    words = ["run", "--reserve", "1G", "--device", "0", "--wait", "true"]
+    outer = machine.spawn([*container, COMMAND, *words], shim=False)
+    assert "wait" in outer.stderr.readline()
+    os.kill(child_of(outer.pid, "cuota"), signal.SIGTERM)
+    assert outer.wait(60) == 128 + signal.SIGTERM

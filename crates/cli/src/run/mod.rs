@@ -33,6 +33,7 @@ struct Launch {
 
 impl Args {
     pub fn run(self) -> Result {
+        signals::end_when_asked();
         let mut launch = self.prepare().map_err(as_not_started)?;
         let status = launch.supervise()?;
         let ending = ending::Ending::new(&launch, status);

@@ -92,7 +92,7 @@ fn is_ignored(signal: c_int) -> bool {
 }
 
 fn set_action(signal: c_int, handler: libc::sighandler_t) {
-    // SAFETY: zeroes are a valid `sigaction`, and the handler is `relay`, the default or none.
+    // SAFETY: zeroes are a valid `sigaction`, and the handler is one of this file, the default or none.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = handler;
@@ -195,6 +195,21 @@ pub fn spawn(command: &mut Command) -> io::Result<(Child, Inbox)> {
     Ok((child, inbox))
 }
 
+/// The kernel drops the uncaught signals of a container's first process, which could then not be
+/// taken out of the queue. `spawn` replaces these handlers.
+pub fn end_when_asked() {
+    extern "C" fn end(signal: c_int) {
+        // SAFETY: takes no pointer, and is safe in a handler.
+        unsafe { libc::_exit(128 + signal) }
+    }
+    let asking = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+    for signal in asking {
+        if std::process::id() == 1 && !is_ignored(signal) {
+            set_action(signal, end as *const () as libc::sighandler_t);
+        }
+    }
+}
+
 pub fn stop_relaying() {
     CHILD.store(ENDED, SeqCst);
 }
@@ -206,9 +221,9 @@ pub fn end_like(status: ExitStatus) -> ! {
         unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0) };
         suffer(signal);
     }
-    std::process::exit(
-        status
-            .code()
-            .unwrap_or(128 + status.signal().unwrap_or_default()),
-    )
+    let code = status
+        .code()
+        .unwrap_or(128 + status.signal().unwrap_or_default());
+    // SAFETY: takes no pointer. Nothing is buffered, and a hung driver's destructors would never return.
+    unsafe { libc::_exit(code) }
 }

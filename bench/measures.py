@@ -67,7 +67,8 @@ def pairs(machine: Machine, options: Options) -> Iterator[Row]:
         yield ratio(f"{name}, deferred / glibc", deferred["cuda_ns"], deferred["glibc_ns"])
         share = 100 * max(got["driver_share"] for got in pooled)
         yield Row(f"{name}, % of calls reaching the driver", share, "the worse pool", at_most=1)
-        if options.other:
+        # A library that keeps its blocks in a list would take many minutes over the largest.
+        if options.other and live <= 1000:
             got = trial(machine, "pairs", live, 2, LD_PRELOAD=options.other)()
             yield ratio(f"{name}, {options.other.name} / native", got["cuda_ns"], native_ns)
 
@@ -99,7 +100,7 @@ def launch(machine: Machine, options: Options) -> Iterator[Row]:
         setups[options.other.name] = {"LD_PRELOAD": options.other}
     everyone: list[dict[str, object]] = [{"LD_PRELOAD": None}, *setups.values()]
     bare, *rest = in_turns(
-        *(trial(machine, "launch", CUSIM_EMPTY_LAUNCH=1, **setup) for setup in everyone)
+        *(trial(machine, "launch", CUSIM_EMPTY_LAUNCH=1, **setup) for setup in everyone), times=9
     )
     for name, got in zip(setups, rest, strict=True):
         target = {"at_most": 2.5} if name in POOLS else {}

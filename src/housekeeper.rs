@@ -18,6 +18,8 @@ const USUAL_PERIOD: Duration = Duration::from_millis(250);
 pub const IDLE_PATIENCE: Duration = Duration::from_millis(2);
 /// A neighbour stops waiting soon after this.
 const NEIGHBOUR_PATIENCE: Patience = Patience::of(Duration::from_secs(1));
+/// An eviction that has moved nothing for this long is hung, and nobody should wait for it.
+const LONGEST_STEP: Duration = Duration::from_secs(15);
 /// How often a busy process is measured without any shortcut.
 const CERTAIN_EVERY_MS: u64 = 2000;
 
@@ -108,11 +110,18 @@ pub fn compact_all(shim: &Shim, thread: &Thread, patience: Patience) -> (Bytes, 
 
 /// Until the result is dropped, tells an asker that this process is slow rather than stopped: queued
 /// work or one large page can outlast its patience.
-fn heartbeat(shim: &'static Shim) -> mpsc::Sender<()> {
+fn heartbeat(device: &'static Device) -> mpsc::Sender<()> {
     let (at_work, ended) = mpsc::channel();
     let _best_effort = lifecycle::spawn("cuota-beat", move || {
+        let (mut taken, mut since) = (device.totals().taken(), Instant::now());
         while ended.recv_timeout(USUAL_PERIOD) == Err(mpsc::RecvTimeoutError::Timeout) {
-            shim.member.iter().for_each(Member::show_life);
+            let now = device.totals().taken();
+            if std::mem::replace(&mut taken, now) != now {
+                since = Instant::now();
+            }
+            if since.elapsed() < LONGEST_STEP {
+                device.shim.member.iter().for_each(Member::show_life);
+            }
         }
     });
     at_work
@@ -131,9 +140,11 @@ impl Housekeeper {
             Request::Suspend => eviction::suspend(shim, thread).is_ok(),
             Request::Resume => eviction::resume(shim, thread).is_ok(),
             Request::Evict { device, bytes } => {
-                let _heartbeat = heartbeat(shim);
                 let device = shim.devices().find(|known| known.info.id == device);
-                device.is_some_and(|device| eviction::yield_room(device, thread, bytes))
+                device.is_some_and(|device| {
+                    let _heartbeat = heartbeat(device);
+                    eviction::yield_room(device, thread, bytes)
+                })
             }
         }
     }

@@ -1,7 +1,8 @@
 //! What happens between a shortage and a refusal.
 
-use crate::abi::Outcome;
+use crate::abi::{Outcome, Status};
 use crate::account::{Device, Failure, Look, Shortage};
+use crate::lifecycle;
 use cuota_heap::{Patience, Thread, poll_until};
 use cuota_ledger::Cause;
 use cuota_policy::Bytes;
@@ -50,6 +51,9 @@ impl Wish<'_> {
                 let (retry, progress) = self.apply(remedy, &shortage, Patience::of(patience));
                 if remedy.pauses_the_program() && !progress {
                     patience = patience.saturating_sub(began.elapsed());
+                }
+                if lifecycle::must_stop() {
+                    return Err(Failure::Driver(Status::NOT_READY));
                 }
                 helped |= progress;
                 if retry || progress {
@@ -118,10 +122,13 @@ impl Wish<'_> {
                 (false, taken() < before)
             }
             Remedy::Neighbours => device.seat.map_or((false, false), |(member, seat)| {
-                (
-                    true,
-                    member.ask_neighbours(seat, refusal, Instant::now() + NEIGHBOUR_PATIENCE),
-                )
+                let wanted = if bytes == Bytes::ZERO {
+                    Bytes::MAX
+                } else {
+                    bytes
+                };
+                let deadline = Instant::now() + NEIGHBOUR_PATIENCE;
+                (true, member.ask_neighbours(seat, refusal, wanted, deadline))
             }),
             Remedy::Relocation => (
                 false,

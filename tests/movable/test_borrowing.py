@@ -8,6 +8,9 @@ from harness.machine import MIB
 from harness.waiting import eventually
 
 
+MOVING = "cuMemcpyDtoH,cuMemcpyDtoD"
+
+
 def test_an_owner_gets_its_full_min_back_and_bystanders_are_untouched(site):
     site.group("lab", "--max", "96MiB")
     site.group("lab/owner", "--min", "48MiB", "--lend")
@@ -179,7 +182,7 @@ def test_two_workers_that_ask_at_once_both_get_their_part_of_a_reservation(site)
 
 def test_an_owner_outwaits_a_slow_eviction_and_the_borrower_does_not_undo_it(site, driver):
     site.group("owner", "--min", "128MiB", "--lend")
-    borrower = site.tenant(CUSIM_LATENCY="cuMemUnmap=6000000").do("hold 2")
+    borrower = site.tenant(CUSIM_LATENCY=f"{MOVING}=6000000").do("hold 2")
     site.await_figures(borrower)
     owner = site.tenant(CUOTA_GROUP="owner")
     borrower.do("watch 1")
@@ -187,3 +190,14 @@ def test_an_owner_outwaits_a_slow_eviction_and_the_borrower_does_not_undo_it(sit
     borrower.tell("hold 2")
 
     owner.do("hold 128", "work")
+
+
+def test_a_borrower_that_hangs_in_the_driver_is_given_up_on(site):
+    site.group("owner", "--min", "128MiB", "--lend")
+    hung = site.tenant(CUSIM_LATENCY=f"{MOVING}=600000000").do("hold 2")
+    site.await_figures(hung)
+    owner = site.tenant(CUOTA_GROUP="owner")
+    start = time.monotonic()
+    assert owner.is_refused("hold 128") and owner.is_refused("hold 128")
+    # Each would last a minute if the borrower were taken to be at work.
+    assert time.monotonic() - start < 60

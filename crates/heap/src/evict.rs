@@ -83,7 +83,7 @@ impl<D: Driver> Heap<D> {
         progress: &mut impl FnMut(),
     ) -> Result<(), Obstacle> {
         let context = pool.context();
-        let place = if self.has_host_pages(context) {
+        let place = if self.has_host_pages(pool) {
             Place::Host
         } else {
             Place::Stash
@@ -132,7 +132,7 @@ impl<D: Driver> Heap<D> {
             .map(|pool| (pool, Credit::new(&self.driver, pool.context())))
             .collect();
         // Claimed before the pause, so that a process with no room to return to is not stopped for nothing.
-        let outcome = match Self::claim_room(&mut claims) {
+        let outcome = match self.claim_room(&mut claims) {
             Ok(()) => Ok(self
                 .move_home(thread, patience, &mut claims, progress)
                 .err()),
@@ -148,7 +148,7 @@ impl<D: Driver> Heap<D> {
     }
 
     /// Creates every page that the return needs: a charge alone does not keep others off a full device.
-    fn claim_room(claims: &mut [(&Pool, Credit<D>)]) -> Result<(), D::Error> {
+    fn claim_room(&self, claims: &mut [(&Pool, Credit<D>)]) -> Result<(), D::Error> {
         for (pool, credit) in claims.iter_mut() {
             credit.raise_to(
                 pool.movable(|movable| movable.live_away())
@@ -157,7 +157,11 @@ impl<D: Driver> Heap<D> {
         }
         for (pool, credit) in claims {
             let targets = pool.movable(|movable| movable.targets_at_home());
-            for granules in targets.into_iter().flatten() {
+            for granules in targets
+                .into_iter()
+                .flatten()
+                .take_while(|_| !self.driver.must_stop())
+            {
                 let piece = credit.create(granules, Place::Device)?;
                 credit.stock.push(piece);
             }
@@ -172,6 +176,7 @@ impl<D: Driver> Heap<D> {
         claims: &mut [(&Pool, Credit<D>)],
         mut progress: impl FnMut(),
     ) -> Result<(), Obstacle> {
+        self.may_go_on()?;
         let mut pause = self.pause_for_return(thread, patience)?;
         for (pool, credit) in claims {
             let context = credit.context();
@@ -206,8 +211,7 @@ impl<D: Driver> Heap<D> {
 
     /// Whether a program can go on working while memory of `device` is on the host.
     pub fn runs_from_host(&self, device: u32) -> bool {
-        self.pools_on(device)
-            .all(|pool| self.has_host_pages(pool.context()))
+        self.pools_on(device).all(|pool| self.has_host_pages(pool))
     }
 
     /// Bytes in use that are on the host, from one device or from all.

@@ -12,8 +12,8 @@ use cuota_policy::{Bytes, DeviceAddr};
 use parking_lot::Mutex;
 use std::mem::take;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -37,8 +37,7 @@ pub struct Heap<D> {
     tenancy: Mutex<()>,
     /// What could not be given back to the driver yet.
     pub(crate) litter: Mutex<Vec<Litter>>,
-    /// Whether a host-backed page has ever been made.
-    pub(crate) made_host_page: AtomicBool,
+
     now_ms: AtomicU64,
 }
 
@@ -52,7 +51,7 @@ impl<D: Driver> Heap<D> {
             pools: std::array::from_fn(|_| OnceLock::new()),
             tenancy: Mutex::new(()),
             litter: Mutex::default(),
-            made_host_page: AtomicBool::new(false),
+
             now_ms: AtomicU64::new(0),
         }
     }
@@ -132,6 +131,7 @@ impl<D: Driver> Heap<D> {
         take(&mut *pool.trim_due.lock());
         take(&mut *pool.relocations.lock());
         pool.fence.lock().pass_all();
+        pool.made_host_page.store(false, Release);
         pool.peers.store(0, Release);
         pool.care.store(0, Release);
         match (store.held(), store.movable(), plumbing) {

@@ -126,16 +126,17 @@ impl<D: Driver> Heap<D> {
 
     /// A driver that declares them can still fail to make one, as in a container that may not choose
     /// its NUMA node. A host that is full for now is no such failure.
-    pub(crate) fn has_host_pages(&self, context: Context) -> bool {
+    pub(crate) fn has_host_pages(&self, pool: &Pool) -> bool {
+        let context = pool.context();
         let trial = || match Credit::new(&self.driver, context).create(0..1, Place::Host) {
             Ok(piece) => {
-                self.made_host_page.store(true, SeqCst);
+                pool.made_host_page.store(true, SeqCst);
                 self.discard(context, piece);
                 true
             }
             Err(error) => D::is_short(&error),
         };
-        self.driver.maps_host_memory(context) && (self.made_host_page.load(SeqCst) || trial())
+        self.driver.maps_host_memory(context) && (pool.made_host_page.load(SeqCst) || trial())
     }
 
     /// Makes the pool movable if that has not been tried yet. Returns whether it is.

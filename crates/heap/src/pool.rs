@@ -13,7 +13,7 @@ use cuota_policy::alloc::{Movable, Slabs, Store, Trim};
 use cuota_policy::{Bytes, DeviceAddr};
 use parking_lot::Mutex;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 /// Reasons why a free cannot take the fast path.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +60,8 @@ pub(crate) struct Pool {
     pub trim_due: Mutex<Option<Trim>>,
     /// How many threads are giving cache back outside a pause.
     pub leaving: AtomicU32,
+    /// Whether a host-backed page has been made for this context, whose device decides the NUMA node.
+    pub made_host_page: AtomicBool,
     pub relocations: Mutex<Relocations>,
 }
 

@@ -183,7 +183,7 @@ impl<D: Driver> Heap<D> {
         reason: Reason,
         credit: &mut Credit<D>,
     ) -> Result<(), Obstacle> {
-        if reason == Reason::ArenaFull || !self.has_host_pages(pool.context()) {
+        if reason == Reason::ArenaFull || !self.has_host_pages(pool) {
             pool.movable(|movable| movable.reattach(plan, self.now_ms()));
             return Err(Obstacle::NoRoom);
         }

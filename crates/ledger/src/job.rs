@@ -178,7 +178,10 @@ impl Job {
     /// Asks those in the way for their caches. `true` if anything was given back.
     pub fn ask_neighbours(&self, refusal: &Refusal, deadline: Instant) -> bool {
         let seat = self.member.seat(refusal.device);
-        seat.is_ok_and(|seat| self.member.ask_neighbours(seat, Some(refusal), deadline))
+        seat.is_ok_and(|seat| {
+            self.member
+                .ask_neighbours(seat, Some(refusal), Bytes::ZERO, deadline)
+        })
     }
 
     /// Those with memory or a reservation on the device, largest first.

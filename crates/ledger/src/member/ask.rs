@@ -26,6 +26,8 @@ struct Shortage<'a> {
     /// What each member who could help held at the start.
     before: HashMap<Token, Bytes>,
     was_helped: bool,
+    /// How much more is worth putting off the deadline for.
+    missing: Bytes,
     deadline: Instant,
     /// What `deadline` can be put off to.
     last_deadline: Instant,
@@ -47,11 +49,17 @@ impl Member {
     /// to drop their caches and then to compact. `true` if any of them has given something back.
     ///
     /// Returns when all have answered, when the refused charge would fit, or at the deadline, which
-    /// is at most 1.3 s away, or that long after a helper last gave something back. A member that lets
-    /// it pass is not waited for again until it stirs.
-    pub fn ask_neighbours(&self, seat: Seat, refusal: Option<&Refusal>, deadline: Instant) -> bool {
+    /// is at most 1.3 s away. Until `wanted` has come back, each step towards it grants that long again.
+    /// A member that lets the deadline pass is not waited for again until it stirs.
+    pub fn ask_neighbours(
+        &self,
+        seat: Seat,
+        refusal: Option<&Refusal>,
+        wanted: Bytes,
+        deadline: Instant,
+    ) -> bool {
         let deadline = deadline.min(Instant::now() + LONGEST_WAIT);
-        let Some(mut shortage) = Shortage::new(self, seat, refusal, deadline) else {
+        let Some(mut shortage) = Shortage::new(self, seat, refusal, wanted, deadline) else {
             return false;
         };
         // What a member last published of its cache may be out of date, so all with memory are asked.
@@ -74,7 +82,7 @@ impl Member {
         bytes: Bytes,
         deadline: Instant,
     ) -> bool {
-        let Some(mut shortage) = Shortage::new(self, seat, refusal, deadline) else {
+        let Some(mut shortage) = Shortage::new(self, seat, refusal, Bytes::MAX, deadline) else {
             return false;
         };
         // Whoever has been asked is not asked again, so this ends.
@@ -91,6 +99,7 @@ impl<'a> Shortage<'a> {
         member: &'a Member,
         seat: Seat,
         refusal: Option<&'a Refusal>,
+        wanted: Bytes,
         deadline: Instant,
     ) -> Option<Self> {
         let (mut core, device) = member.core_at(seat)?;
@@ -106,6 +115,7 @@ impl<'a> Shortage<'a> {
             group,
             before: HashMap::new(),
             was_helped: false,
+            missing: wanted,
             deadline,
             last_deadline: deadline + LONGEST_EXTENSION,
         };
@@ -245,8 +255,10 @@ impl<'a> Shortage<'a> {
 
             for helper in &mut pending {
                 let held = now.get(&helper.address.token).copied().unwrap_or_default();
-                if held < *helper.least.get_or_insert(held) {
+                let given = *helper.least.get_or_insert(held) - held;
+                if given.min(self.missing) > Bytes::ZERO {
                     helper.least = Some(held);
+                    self.missing -= given;
                     self.deadline =
                         (Instant::now() + LONGEST_WAIT).clamp(self.deadline, self.last_deadline);
                 }

@@ -280,7 +280,7 @@ impl Heap {
             ["insist", count] => {
                 if let Err(refusal) = member.charge(*seat, amount(count), None) {
                     let deadline = Instant::now() + PATIENCE;
-                    member.ask_neighbours(*seat, Some(&refusal), deadline);
+                    member.ask_neighbours(*seat, Some(&refusal), refusal.asked, deadline);
                     member.evict_for(*seat, Some(&refusal), amount(count), deadline);
                     member.charge(*seat, amount(count), None)?;
                 }

@@ -19,13 +19,13 @@ fn an_idle_neighbours_cache_yields_but_only_inside_the_group_that_refused() {
     assert!(
         local
             .member
-            .ask_neighbours(local.seat, None, Instant::now() + PATIENCE)
+            .ask_neighbours(local.seat, None, mib(50), Instant::now() + PATIENCE)
     );
     assert_eq!(machine.group("h").current, mib(30));
     assert!(
         !local
             .member
-            .ask_neighbours(local.seat, None, Instant::now() + PATIENCE)
+            .ask_neighbours(local.seat, None, mib(50), Instant::now() + PATIENCE)
     );
 }
 

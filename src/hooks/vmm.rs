@@ -8,6 +8,7 @@ use crate::abi::{
 use crate::account::{Device, Holding, Listing, Terms};
 use crate::cuda::NOWHERE;
 use crate::dispatch::Call;
+use crate::shim::GATE;
 use crate::table::real;
 use cudarc::driver::sys::CUmemOperationType::CU_MEM_OPERATION_TYPE_MAP;
 use cuota_policy::{Bytes, DeviceAddr};
@@ -169,6 +170,8 @@ pub fn map(call: &Call, addr: u64, handle: u64) -> Outcome {
 }
 
 pub fn unmap(call: &Call, addr: u64, size: u64) -> Outcome {
+    // An unmap waits for nothing, and the program cannot know that a relocation's copy is running.
+    let _inside = GATE.enter(call.thread);
     let (handles, start) = (&call.shim.handles, DeviceAddr(addr));
     let mappings = handles
         .0

@@ -94,7 +94,9 @@ def test_a_users_batch_script_and_its_steps_share_one_limit(cluster):
 
 @pytest.mark.slow
 def test_each_node_gives_its_own_share(cluster):
-    outcome = cluster.shell("srun -N2 --gres=shard:2 sh -c 'echo $SLURMD_NODENAME $(hold 0)'").ok()
+    # Real nodes share no ledger. These two would put their tasks in one group.
+    task = "echo $SLURMD_NODENAME $(CUOTA_STATE_DIR=/var/tmp/state-$SLURMD_NODENAME hold 0)"
+    outcome = cluster.shell(f"srun -N2 --gres=shard:2 sh -c '{task}'").ok()
     assert sorted(outcome.stdout.splitlines()) == ["eighths 0 2048", "quarters 0 4096"]
 
 

@@ -7,7 +7,6 @@ import pytest
 from harness.machine import MIB
 from harness.waiting import eventually
 
-
 MOVING = "cuMemcpyDtoH,cuMemcpyDtoD"
 
 

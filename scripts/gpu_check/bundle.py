@@ -15,7 +15,7 @@ CONTENTS = [
     "scripts/gpu_check/*.py",
     "tests/harness/*.py",
     "tests/clients/*.py",
-    "tests/c/cases.txt",
+    "tests/c/*/cases.txt",
     "target/c-tests/bin/*/*",
     "target/c-tests/lib/*",
     "target/release/libcuota.so",

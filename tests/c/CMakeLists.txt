@@ -1,5 +1,5 @@
 # Every AREA/NAME.c is a program, bin/AREA/NAME; every libraries/NAME.c is lib/libNAME.so.
-# cases.txt says how the programs are run. Configure through scripts/test.
+# AREA/cases.txt says how the programs are run. Configure through scripts/test.
 cmake_minimum_required(VERSION 3.25)
 project(cuota_tests C)
 enable_testing()
@@ -50,8 +50,9 @@ target_link_libraries(suspend -lcuda)
 set_target_properties(suspend PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin/tools)
 
 set(cases ${PYTHON} -m harness.cases)
+file(GLOB case_lists CONFIGURE_DEPENDS */cases.txt)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-    cases.txt ${root}/tests/harness/cases.py ${root}/tests/harness/machine.py)
+    ${case_lists} ${root}/tests/harness/cases.py ${root}/tests/harness/machine.py)
 execute_process(COMMAND ${cases} WORKING_DIRECTORY ${root}/tests OUTPUT_VARIABLE runs
     OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 string(REPLACE "\n" ";" runs "${runs}")

@@ -1,4 +1,4 @@
-"""Reads tests/c/cases.txt, and runs its cases for ctest and for scripts/gpu-check.
+"""Reads each tests/c/AREA/cases.txt, and runs the cases for ctest and for scripts/gpu-check.
 
 python -m harness.cases         lists every run
 python -m harness.cases NAME    does one run on the simulator
@@ -69,7 +69,8 @@ def _runs_of(line: str) -> Iterator[Run]:
 
 
 def runs() -> list[Run]:
-    lines = (ROOT / "tests/c/cases.txt").read_text().splitlines()
+    lists = sorted(ROOT.glob("tests/c/*/cases.txt"))
+    lines = [line for path in lists for line in path.read_text().splitlines()]
     cases = [line for line in lines if line.strip() and not line.startswith("#")]
     return [run for line in cases for run in _runs_of(line)]
 

@@ -5,6 +5,7 @@ pub mod accounts;
 pub mod identity;
 pub mod liveness;
 pub mod mapping;
+mod profile;
 pub mod rules;
 pub mod settings;
 pub mod shares;

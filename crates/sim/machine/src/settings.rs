@@ -1,6 +1,6 @@
 //! The `CUSIM_*` variables, read once.
 
-use crate::{HOST, KIB, MAX_DEVICES, abort};
+use crate::{HOST, KIB, MAX_DEVICES, abort, profile};
 use std::{env, path::PathBuf, str::FromStr, sync::LazyLock, time::Duration};
 
 pub const THREADS_PER_SM: u64 = 2048;
@@ -81,8 +81,17 @@ fn read() -> Settings {
     }
 }
 
-/// `None` if the variable is unset or empty. A bad value aborts.
+/// The variable's value, or else the profile's.
 pub(crate) fn variable<T>(
+    name: &str,
+    example: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Option<T> {
+    from_environment(name, example, &parse).or_else(|| parse(profile::default_of(name)?))
+}
+
+/// `None` if the variable is unset or empty. A bad value aborts.
+pub(crate) fn from_environment<T>(
     name: &str,
     example: &str,
     parse: impl Fn(&str) -> Option<T>,

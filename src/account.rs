@@ -103,7 +103,7 @@ impl Device {
                 say::line(format_args!(
                     "device {ordinal} has no shared account: {error}"
                 ));
-                (!shim.settings.needs_ledger())
+                (!cuota_ledger::needs_ledger(&shim.settings))
                     .then_some(None)
                     .ok_or(Status::OPERATING_SYSTEM)?
             }

@@ -140,7 +140,7 @@ impl Shim {
     fn new(settings: Settings, device_count: i32) -> Option<Self> {
         let member = match Member::join(&settings) {
             Ok(member) => Some(member),
-            Err(error) if settings.needs_ledger() => {
+            Err(error) if cuota_ledger::needs_ledger(&settings) => {
                 fail(&format!("the group's limit cannot be enforced: {error}"));
                 return None;
             }

@@ -8,36 +8,29 @@
 //! From top to bottom: `job`, `member` and `observer`; `call`; `roster`; `state` and `settings`; `sys`.
 
 mod call;
+mod compat;
 mod error;
-mod group_path;
 mod job;
 mod member;
 mod observer;
 mod roster;
-pub mod settings;
 mod snapshot;
 mod state;
 mod sys;
-mod text;
 mod usage;
-mod users;
 
 pub use call::Request;
+pub use compat::*;
+use cuota_config::{text, users};
 pub use cuota_policy::groups::Cause;
 pub use error::LedgerError;
-pub use group_path::{GroupKey, GroupPath};
 pub use job::{Job, Share, Wish};
 pub use member::{Member, Requests, Seat};
-pub use observer::{Answer, Observer, Outcome, Target};
+pub use observer::{Answer, Observer, Outcome, Target, needs_ledger};
 pub use roster::{MAX_DEVICES, Neighbour, Peer, Refusal, View, describe_neighbours};
-pub use settings::config::GroupLimits;
-pub use settings::{DeviceInfo, FreeMode, Limit, Places, PoolMode, Settings, SettingsError};
 pub use snapshot::{GroupReport, GroupUse, History, MemberReport, SeatReport, Snapshot, Waiter};
 pub use state::events::{Event, EventKind, record_failure_for, record_startup_failure};
-pub use state::folder::locate as state_path;
 pub use state::setup::set_up_machine;
 pub use state::store::{remove_group, set_group};
 pub use sys::fork::excluded as without_fork;
-pub use text::printable;
-pub use usage::{Relocation, Usage};
-pub use users::{Uid, current_user, user_name};
+pub use usage::{Relocation, ShortName, Usage};

@@ -6,7 +6,6 @@ use crate::member::locked;
 use crate::roster::{Lent, Neighbour, Other, Own, Peer, Roster, Sweep, View};
 use crate::snapshot::{self, Snapshot};
 use crate::state::events::{self, Event};
-use crate::state::folder;
 use crate::state::records::Audience;
 use crate::sys::{Backoff, process::Pids};
 use crate::users::{ROOT, Uid};
@@ -57,26 +56,24 @@ pub struct Answer {
     pub held_after: Bytes,
 }
 
-impl Settings {
-    /// Whether a group limit applies, or may, so that the process must not run without the ledger.
-    /// It reads the whole state: after joining, ask [`crate::Member::is_limited`] instead.
-    pub fn needs_ledger(&self) -> bool {
-        let mut files = [&self.machine, &self.user]
-            .into_iter()
-            .flat_map(|file| &file.groups);
-        self.group_max.is_set()
-            || self.imposed_limits().iter().any(|(_, limit)| limit.is_set())
-            || self.machine.limits_of_user(self.uid()).has_ceiling()
-            || files.any(|(path, limits)| path.contains(&self.group) && limits.has_ceiling())
+/// Whether a group limit applies, or may, so that the process must not run without the ledger.
+/// It reads the whole state: after joining, ask [`crate::Member::is_limited`] instead.
+pub fn needs_ledger(settings: &Settings) -> bool {
+    let mut files = [&settings.machine, &settings.user]
+        .into_iter()
+        .flat_map(|file| &file.groups);
+    settings.group_max.is_set()
+            || settings.imposed_limits().iter().any(|(_, limit)| limit.is_set())
+            || settings.machine.limits_of_user(settings.uid()).has_ceiling()
+            || files.any(|(path, limits)| path.contains(&settings.group) && limits.has_ceiling())
             // Whoever names a group expects its limit, and a state that cannot be read may hide one.
-            || Observer::open(self).map_or(!self.group.is_root(), |observer| observer.fresh().has_ceiling())
-    }
+            || Observer::open(settings).map_or(!settings.group.is_root(), |observer| observer.fresh().has_ceiling())
 }
 
 impl Observer {
     /// A state that does not exist yet is an empty one.
     pub fn open(settings: &Settings) -> Result<Self> {
-        let mut roster = Roster::open(settings, folder::locate(settings), Own::new(settings))?;
+        let mut roster = Roster::open(settings, settings.state_path(), Own::new(settings))?;
         // Being no member, it only notes which of its limits others declared first.
         let declared = roster.own.card.declared.len();
         roster.adopt();
@@ -90,7 +87,7 @@ impl Observer {
 
     fn fresh(&self) -> MutexGuard<'_, Roster> {
         let mut roster = locked(&self.roster);
-        roster.rescan_in(folder::locate(&self.settings));
+        roster.rescan_in(self.settings.state_path());
         roster.refresh(Sweep::Now);
         roster
     }

@@ -33,6 +33,28 @@ pub struct Usage {
     pub guarded: Bytes,
     /// What compacting would give back.
     pub sparse: Bytes,
+    /// The library or file that `relocation.stuck_reason` is about.
+    pub obstacle_detail: ShortName,
+}
+
+/// Up to 32 bytes of text, padded with zeroes. It may be another user's, so escape it for display.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShortName([u8; 32]);
+
+impl ShortName {
+    /// Cuts off what does not fit.
+    pub fn new(text: &str) -> Self {
+        let mut name = Self::default();
+        let len = text.floor_char_boundary(name.0.len());
+        name.0[..len].copy_from_slice(&text.as_bytes()[..len]);
+        name
+    }
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0)
+            .unwrap_or_default()
+            .trim_end_matches('\0')
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -9,8 +9,10 @@ pub mod groups;
 pub mod pressure;
 pub mod reclaim;
 pub mod residence;
+mod underflow;
 mod units;
 pub mod view;
 pub mod visible;
 
+pub use underflow::{Underflow, on_underflow};
 pub use units::{Bytes, DeviceAddr, DeviceId};

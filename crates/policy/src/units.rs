@@ -6,6 +6,8 @@ use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 
 /// An amount of memory. Arithmetic saturates, so that a hostile size cannot wrap into a small one.
+///
+/// `a - b` means "how much `a` exceeds `b`, if at all". To take from an account, use [`Bytes::debit`].
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::roster::{Neighbour, Own, Peer, Refusal, Roster, Sweep, View};
 use crate::state::events::{self, EventKind};
 use crate::state::records::{Answers, Report, Token};
-use crate::state::{folder, store};
+use crate::state::store;
 use crate::sys::{self, fork::Generation};
 use crate::{DeviceInfo, PoolMode, Settings, Usage};
 use alarm::Alarm;
@@ -78,14 +78,14 @@ pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Member {
-    /// If this fails, [`Settings::needs_ledger`] says whether the process may go on.
+    /// If this fails, [`crate::needs_ledger`] says whether the process may go on.
     pub fn join(settings: &Settings) -> Result<Self> {
         Self::join_as(settings, Own::new(settings))
     }
 
     pub(crate) fn join_as(settings: &Settings, own: Own) -> Result<Self> {
         let generation = Generation::current();
-        let path = folder::locate(settings);
+        let path = settings.state_path();
         let mut roster = Roster::open(settings, path, own)?;
         roster.adopt();
         let presence = Presence::establish(path, roster.rules.uid, &mut roster.own)?;

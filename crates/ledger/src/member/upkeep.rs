@@ -5,7 +5,7 @@ use super::{Core, Member, Seat};
 use crate::Places;
 use crate::roster::Sweep;
 use crate::settings::config::{self, Config, Scope, Severity};
-use crate::state::{folder, store};
+use crate::state::store;
 use crate::sys::Stamp;
 use std::time::{Duration, Instant};
 
@@ -92,7 +92,7 @@ impl Core {
     }
 
     fn upkeep(&mut self, is_slow_round: bool) {
-        let path = folder::locate(&self.settings).to_owned();
+        let path = self.settings.state_path().to_owned();
         if !self.presence.is_in(&path) {
             self.rejoin();
         } else if !self.presence.is_faithful(&self.roster.own) && !self.presence.is_outdated() {
@@ -123,7 +123,7 @@ impl Core {
 
     /// If it fails, the old files go on serving those who have them open.
     fn rejoin(&mut self) {
-        let path = folder::locate(&self.settings).to_owned();
+        let path = self.settings.state_path().to_owned();
         let mut own = self.roster.own.clone();
         let Ok(presence) = Presence::establish(&path, self.roster.rules.uid, &mut own) else {
             self.next_rejoin = Instant::now() + REJOIN_RETRY;

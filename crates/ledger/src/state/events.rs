@@ -2,7 +2,7 @@
 //!
 //! One line each, with tabs between: version, milliseconds since 1970, kind, PID, group, command, message.
 
-use super::folder::{self, Desk, State};
+use super::folder::{Desk, State};
 use crate::error::Result;
 use crate::settings::command;
 use crate::text::{printable, shortened};
@@ -48,7 +48,7 @@ pub fn record_startup_failure(message: &str) {
 
 /// As [`record_startup_failure`], in the state folder of these settings.
 pub fn record_failure_for(settings: &Settings, message: &str) -> Result<()> {
-    let desk = State::find_or_make(folder::locate(settings), settings.uid())?.own_desk()?;
+    let desk = State::find_or_make(settings.state_path(), settings.uid())?.own_desk()?;
     record(
         &desk,
         EventKind::StartupFailure,

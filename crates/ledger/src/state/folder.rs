@@ -1,7 +1,6 @@
 //! Finds, checks and makes the state folder and each user's folder in it.
 
 use super::open_folder::{Folder, ensure_mode};
-use crate::Settings;
 use crate::error::{LedgerError, Result};
 use crate::sys::{self, Stamp};
 use crate::users::{self, ROOT, Uid};
@@ -26,23 +25,6 @@ pub struct State {
     pub is_shared: bool,
     /// Whose accounts this process keeps here.
     pub user: Uid,
-}
-
-/// Where these settings keep their state, whether or not it exists yet.
-pub fn locate(settings: &Settings) -> &Path {
-    let places = &settings.places;
-    let is_open_to_users = |found: Metadata| found.mode() & 0o022 != 0;
-    match &settings.state_dir {
-        Some(chosen) => chosen,
-        None if places
-            .machine_state
-            .symlink_metadata()
-            .is_ok_and(is_open_to_users) =>
-        {
-            &places.machine_state
-        }
-        None => &places.private_state,
-    }
 }
 
 impl State {

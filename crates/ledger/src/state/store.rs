@@ -1,6 +1,6 @@
 //! Standing groups: what `cuota group set` stores.
 
-use super::folder::{self, Desk, State};
+use super::folder::{Desk, State};
 use super::open_folder::Folder;
 use crate::error::{LedgerError, Result};
 use crate::settings::config::{Config, GroupLimits, Scope, Severity};
@@ -44,7 +44,7 @@ pub fn remove_group(settings: &Settings, path: &GroupPath) -> Result<bool> {
 }
 
 fn change<T>(settings: &Settings, edit: impl FnOnce(&mut Groups) -> Result<T>) -> Result<T> {
-    let state = State::find_or_make(folder::locate(settings), settings.uid())?;
+    let state = State::find_or_make(settings.state_path(), settings.uid())?;
     let folder = state.own_desk()?.open()?;
     let _turn = Turn::take(&folder, Duration::from_secs(2))?;
     let mut groups = match read(&folder, STORED)? {
@@ -80,18 +80,6 @@ pub fn publish_configured(state: &State, desk: &Desk, groups: &Groups) -> Result
         state.announce_change()?;
     }
     Ok(())
-}
-
-/// Whether root has set groups for everybody in the shared state at `path`.
-pub fn has_machine_groups(path: &Path) -> bool {
-    let groups = || {
-        read(
-            &Folder::open(&path.join("user-0"), users::ROOT).ok()?,
-            STORED,
-        )
-        .ok()?
-    };
-    groups().is_some_and(|groups| !groups.is_empty())
 }
 
 /// `None` if there is no such file.

@@ -89,7 +89,7 @@ fn a_damaged_or_newer_ledger_is_named_and_only_a_group_limit_makes_it_fatal() {
         );
         assert_eq!(fs::read(machine.file("accounts")).unwrap(), content);
         let needs = ["CUOTA_MAX=1G", GROUP, "CUOTA_GROUP=g"]
-            .map(|variables| machine.settings(variables).needs_ledger());
+            .map(|variables| cuota_ledger::needs_ledger(&machine.settings(variables)));
         assert_eq!(needs, [false, true, true]);
     }
 }

@@ -173,6 +173,26 @@ fn hamis_limits_cover_together_the_processes_that_name_the_same_cache() {
 }
 
 #[test]
+fn asking_to_oversubscribe_gets_a_warning_and_declining_gets_none() {
+    let machine = Machine::new();
+    let warnings = |value| {
+        machine
+            .settings(&format!("CUDA_OVERSUBSCRIBE={value}"))
+            .warnings
+    };
+    assert!(warnings("true")[0].starts_with("CUDA_OVERSUBSCRIBE is ignored"));
+    assert!(warnings("false").is_empty());
+}
+
+#[test]
+fn host_backed_pages_are_allowed_until_they_are_turned_off() {
+    let machine = Machine::new();
+    let allowed = ["", "CUOTA_HOST_PAGES=auto", "CUOTA_HOST_PAGES=Off"]
+        .map(|variables| machine.settings(variables).host_pages);
+    assert_eq!(allowed, [true, true, false]);
+}
+
+#[test]
 fn hamis_numbers_are_positions_in_the_container_whatever_is_visible() {
     let machine = Machine::new();
     let second = DeviceInfo {

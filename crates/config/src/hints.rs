@@ -1,7 +1,7 @@
 //! The usual ways in which a hurried file is not TOML.
 
 /// The likely cause, to go after the parser's own message.
-pub(super) fn for_line(line: &str) -> &'static str {
+pub(crate) fn for_line(line: &str) -> &'static str {
     if line.contains(['“', '”', '‘', '’']) {
         "; use straight quotes"
     } else if line.contains('\r') {

@@ -49,13 +49,13 @@ impl Limit {
         Self::from_list(sizes.into_iter().map(entry).collect())
     }
 
-    pub(super) fn per_ordinal(sizes: impl IntoIterator<Item = (u32, Bytes)>) -> Self {
+    pub(crate) fn per_ordinal(sizes: impl IntoIterator<Item = (u32, Bytes)>) -> Self {
         let entry = |(ordinal, size)| (Devices::Ordinal(ordinal), Amount::Size(size));
         Self::from_list(sizes.into_iter().map(entry).collect())
     }
 
     /// Adds a size for the devices that a list does not name.
-    pub(super) fn otherwise(mut self, size: Option<Bytes>) -> Self {
+    pub(crate) fn otherwise(mut self, size: Option<Bytes>) -> Self {
         let mut list = self.0.pop().unwrap_or_default();
         list.splice(..0, size.map(|size| (Devices::Others, Amount::Size(size))));
         self.and(&Self::from_list(list))
@@ -71,7 +71,7 @@ impl Limit {
         !self.0.is_empty()
     }
 
-    pub(crate) fn lists(&self) -> usize {
+    pub fn lists(&self) -> usize {
         self.0.len()
     }
 

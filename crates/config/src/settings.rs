@@ -1,32 +1,18 @@
-//! What a process is told by its environment and by the machine's and the user's files.
+//! A process's settings, and the order in which their sources apply.
 
-pub(crate) mod command;
-pub mod config;
-mod hami;
-mod hints;
-mod imposed;
-mod limit;
-pub mod parse;
-mod places;
-mod reader;
-mod table;
-
-pub use limit::{DeviceInfo, Limit};
-pub use places::Places;
-
-use crate::GroupPath;
+use crate::file::{Config, Scope, Severity};
+use crate::parse::BadValue;
+use crate::table::{OTHER_VARIABLES, SETTINGS};
 use crate::text::{printable, quoted, suggestion};
 use crate::users::{self, ROOT, Uid};
-use config::{Config, Scope};
+use crate::{GroupPath, Limit, Places, command, hami, parse};
 use cuota_policy::{Bytes, floor::Floor};
-use parse::BadValue;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
-use table::{OTHER_VARIABLES, SETTINGS};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -95,6 +81,8 @@ pub struct Settings {
     pub context_size: Option<Bytes>,
     /// The most host memory for evicted and staged pages.
     pub host_max: Option<Bytes>,
+    /// Evicted pages may be host-backed, so that the process can run from them.
+    pub host_pages: bool,
     pub suspend_after: Option<Duration>,
     /// How long a suspended process waits for room.
     pub wake_timeout: Duration,
@@ -108,10 +96,10 @@ pub struct Settings {
     pub warnings: Vec<String>,
     pub places: Places,
     /// The `group_max` of the machine's file, with the depth of the group that it names.
-    machine_group_max: (usize, Limit),
-    hami: hami::Hami,
-    pub(crate) machine: Config,
-    pub(crate) user: Config,
+    pub(crate) machine_group_max: (usize, Limit),
+    pub(crate) hami: hami::Hami,
+    pub machine: Config,
+    pub user: Config,
 }
 
 /// One printable line that names the variable or the file's line, the value, and a right example.
@@ -127,7 +115,7 @@ impl fmt::Display for SettingsError {
 impl std::error::Error for SettingsError {}
 
 /// A setuid program's environment comes from someone with fewer rights.
-fn environment_is_trusted() -> bool {
+pub(crate) fn environment_is_trusted() -> bool {
     // SAFETY: only reads the auxiliary vector.
     unsafe { libc::getauxval(libc::AT_SECURE) == 0 }
 }
@@ -160,7 +148,12 @@ impl Settings {
 
     /// Enough to find the state folder when [`Settings::load`] fails: bad values are skipped.
     pub fn load_leniently() -> Self {
-        Self::gather(Places::find(), &environment(), &command::own_names()).0
+        Self::load_with_errors().0
+    }
+
+    /// As [`Settings::load_leniently`], with a printable line for each value that was skipped.
+    pub fn load_with_errors() -> (Self, Vec<String>) {
+        Self::gather(Places::find(), &environment(), &command::own_names())
     }
 
     /// `command_names` are the names that the program goes by, from the most general.
@@ -182,6 +175,21 @@ impl Settings {
         self.acts_for.filter(|_| real == ROOT).unwrap_or(real)
     }
 
+    /// The state folder that these settings name, whether or not it exists yet.
+    pub fn state_path(&self) -> &Path {
+        let machine = &self.places.machine_state;
+        let is_set_up = || {
+            machine
+                .symlink_metadata()
+                .is_ok_and(|folder| folder.mode() & 0o022 != 0)
+        };
+        match &self.state_dir {
+            Some(chosen) => chosen,
+            None if is_set_up() => machine,
+            None => &self.places.private_state,
+        }
+    }
+
     /// Root that acts for a user has that user's default state. In a rootless container, though, root
     /// is that user under another number, as the owner of the private state shows.
     fn settle_user(&mut self) {
@@ -199,7 +207,7 @@ impl Settings {
         }
     }
 
-    fn defaults(places: Places) -> Self {
+    pub(crate) fn defaults(places: Places) -> Self {
         Self {
             max: Limit::default(),
             floor: Floor::default(),
@@ -217,6 +225,7 @@ impl Settings {
             quiet: false,
             context_size: None,
             host_max: None,
+            host_pages: true,
             suspend_after: None,
             wake_timeout: Duration::from_secs(10),
             unused_libraries: Vec::new(),
@@ -243,9 +252,9 @@ impl Settings {
         let mut errors = Vec::new();
         for problem in machine.problems.iter().chain(&user.problems) {
             match problem.severity {
-                config::Severity::Error => errors.push(problem.to_string()),
-                config::Severity::Ignored => settings.warnings.push(problem.to_string()),
-                config::Severity::Advice => {}
+                Severity::Error => errors.push(problem.to_string()),
+                Severity::Ignored => settings.warnings.push(problem.to_string()),
+                Severity::Advice => {}
             }
         }
         machine.apply(&mut settings, names);

@@ -57,6 +57,11 @@ impl Hami {
                     "{name} is not enforced: cuota limits memory, not computing"
                 ));
             }
+            ("CUDA_OVERSUBSCRIBE", _) if parse::switch(value) != Ok(false) => {
+                warnings.push(format!(
+                    "{name} is ignored: cuota does not let host memory stand in for GPU memory past a limit"
+                ));
+            }
             _ => {}
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! A group's place in the tree.
 
-use crate::settings::parse::BadValue;
+use crate::parse::BadValue;
 use crate::text;
 use crate::users::{self, Uid};
 use serde::{Deserialize, Serialize};

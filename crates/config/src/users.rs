@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 pub type Uid = u32;
 
-pub(crate) const ROOT: Uid = 0;
+pub const ROOT: Uid = 0;
 
 /// The user that files made by this process belong to.
 pub fn current_user() -> Uid {
@@ -20,12 +20,12 @@ pub fn user_name(uid: Uid) -> String {
     by_uid(uid).map_or_else(|| uid.to_string(), |entry| entry.name)
 }
 
-pub(crate) fn home(uid: Uid) -> Option<PathBuf> {
+pub fn home(uid: Uid) -> Option<PathBuf> {
     by_uid(uid).map(|entry| entry.home)
 }
 
 /// The user with this login name or number.
-pub(crate) fn find(name: &str) -> Option<Uid> {
+pub fn find(name: &str) -> Option<Uid> {
     name.parse().ok().or_else(|| {
         let name = CString::new(name).ok()?;
         // SAFETY: `look_up` passes valid places, and `name` outlives the call.

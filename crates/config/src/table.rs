@@ -50,6 +50,7 @@ settings! {
     "CUOTA_CONTEXT_SIZE" => context_size = parse::size;
     "CUOTA_NVML" => nvml_real = |typed| parse::choice(typed, &[("limit", false), ("real", true)]);
     "CUOTA_HOST_MAX" => host_max = parse::size;
+    "CUOTA_HOST_PAGES" => host_pages = |typed| parse::choice(typed, &[("auto", true), ("off", false)]);
     "CUOTA_SUSPEND_AFTER" => suspend_after = |typed| parse::duration(typed).map(|idle| (idle < parse::NEVER).then_some(idle));
     "CUOTA_WAKE_TIMEOUT" => wake_timeout = parse::duration;
     "CUOTA_UNUSED_LIBRARIES" => unused_libraries = |typed| Ok(parse::names(typed));

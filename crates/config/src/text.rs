@@ -1,7 +1,7 @@
 //! Keeps users' text inert wherever it is shown.
 
 /// Whether a terminal would act on this character, or reorder the line around it.
-pub(crate) fn is_active(character: char) -> bool {
+pub fn is_active(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -20,7 +20,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// At most `limit` bytes of `text`, and an ellipsis if there was more.
-pub(crate) fn shortened(text: &str, limit: usize) -> String {
+pub fn shortened(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
     }
@@ -28,12 +28,12 @@ pub(crate) fn shortened(text: &str, limit: usize) -> String {
 }
 
 /// A value as a message repeats it.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     format!("\"{}\"", printable(&shortened(text, 120)))
 }
 
 /// "; did you mean X?" if one of `known` is within a slip or two of `typed`.
-pub(crate) fn suggestion(typed: &str, known: impl IntoIterator<Item = String>) -> String {
+pub fn suggestion(typed: &str, known: impl IntoIterator<Item = String>) -> String {
     let typed = shortened(typed, 64).to_lowercase();
     known
         .into_iter()

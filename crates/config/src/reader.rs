@@ -1,6 +1,6 @@
 //! Reads a configuration file's TOML, keeping the line of each mistake.
 
-use super::config::{Assignment, Config, GroupLimits, Problem, Scope, Severity};
+use super::file::{Assignment, Config, GroupLimits, Problem, Scope, Severity};
 use super::hints;
 use super::parse::{self, BadValue};
 use super::table::{SETTINGS, Setting, key_of};
@@ -15,7 +15,7 @@ const VERSION: &str = "1";
 
 type Key<'a> = Spanned<DeString<'a>>;
 
-pub(super) fn read(text: &str, file: &Path, scope: Scope) -> Config {
+pub(crate) fn read(text: &str, file: &Path, scope: Scope) -> Config {
     let mut reader = Reader {
         text,
         file,

@@ -20,7 +20,8 @@ impl Places {
     pub fn find() -> Self {
         let uid = users::current_user();
         let variable = |name| {
-            let value = std::env::var_os(name).filter(|_| super::environment_is_trusted());
+            let value =
+                std::env::var_os(name).filter(|_| crate::settings::environment_is_trusted());
             std::path::absolute(value?).ok()
         };
         let home = variable("HOME").or_else(|| users::home(uid));

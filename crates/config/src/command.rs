@@ -8,11 +8,11 @@ fn own_arguments() -> Vec<String> {
 }
 
 /// This process's command line, short enough to store.
-pub(crate) fn own_line() -> String {
+pub fn own_line() -> String {
     crate::text::shortened(&own_arguments().join(" "), 500)
 }
 
-pub(super) fn own_names() -> Vec<String> {
+pub(crate) fn own_names() -> Vec<String> {
     let executable = std::env::current_exe().unwrap_or_default();
     let mut all = vec![file_name(&executable.to_string_lossy())];
     all.extend(names(&own_arguments()));
@@ -20,7 +20,7 @@ pub(super) fn own_names() -> Vec<String> {
 }
 
 /// The program and, for Python, the script or module that it runs.
-pub(super) fn names(arguments: &[String]) -> Vec<String> {
+pub(crate) fn names(arguments: &[String]) -> Vec<String> {
     let Some((program, rest)) = arguments.split_first() else {
         return Vec::new();
     };

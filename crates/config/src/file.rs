@@ -28,13 +28,13 @@ pub struct GroupLimits {
     pub total_max: Option<Bytes>,
     /// Others may use its idle `min` for memory that can be evicted.
     pub lend: Option<bool>,
-    /// When the command last set `max`, in milliseconds since 1970. [`crate::set_group`] fills it in.
+    /// When the command last set `max`, in milliseconds since 1970. The ledger fills it in.
     pub max_set_at_ms: Option<u64>,
 }
 
 impl GroupLimits {
     /// These limits, with the fields of `earlier` that they leave out.
-    pub(crate) fn over(self, earlier: &Self) -> Self {
+    pub fn over(self, earlier: &Self) -> Self {
         Self {
             max: self.max.or_else(|| earlier.max.clone()),
             min: self.min.or_else(|| earlier.min.clone()),
@@ -45,7 +45,7 @@ impl GroupLimits {
         }
     }
 
-    pub(crate) fn has_ceiling(&self) -> bool {
+    pub fn has_ceiling(&self) -> bool {
         self.max.as_ref().is_some_and(Limit::is_set)
             || self.total_max.is_some_and(|sum| sum < Bytes::MAX)
     }
@@ -86,7 +86,7 @@ impl fmt::Display for Problem {
 
 /// A setting and a value that is known to suit it.
 #[derive(Clone)]
-pub(super) struct Assignment(pub &'static Setting, pub String);
+pub(crate) struct Assignment(pub &'static Setting, pub String);
 
 impl fmt::Debug for Assignment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -97,8 +97,8 @@ impl fmt::Debug for Assignment {
 /// Everything in a file that could be understood, and what could not.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    pub(super) defaults: Vec<Assignment>,
-    pub(super) commands: BTreeMap<String, Vec<Assignment>>,
+    pub(crate) defaults: Vec<Assignment>,
+    pub(crate) commands: BTreeMap<String, Vec<Assignment>>,
     pub groups: BTreeMap<GroupPath, GroupLimits>,
     /// `None` stands for every user.
     pub users: BTreeMap<Option<Uid>, GroupLimits>,
@@ -107,7 +107,7 @@ pub struct Config {
 }
 
 impl Config {
-    pub(crate) const MAX_FILE: Bytes = Bytes::mib(1);
+    pub const MAX_FILE: Bytes = Bytes::mib(1);
 
     /// A file that is not there is an empty one.
     pub fn read(path: &Path, scope: Scope) -> Self {
@@ -125,7 +125,7 @@ impl Config {
         Self::from_file(file, path, scope)
     }
 
-    pub(crate) fn from_file(file: io::Result<std::fs::File>, path: &Path, scope: Scope) -> Self {
+    pub fn from_file(file: io::Result<std::fs::File>, path: &Path, scope: Scope) -> Self {
         let mut raw = Vec::new();
         let message = match file
             .and_then(|file| file.take(Self::MAX_FILE.0 + 1).read_to_end(&mut raw))
@@ -151,25 +151,25 @@ impl Config {
         self.defaults.iter().chain(by_command.flatten())
     }
 
-    pub(super) fn apply(&self, settings: &mut Settings, names: &[String]) {
+    pub(crate) fn apply(&self, settings: &mut Settings, names: &[String]) {
         for Assignment(setting, value) in self.assignments(names) {
             // The reader has already tried this value.
             _ = (setting.apply)(settings, value);
         }
     }
 
-    pub(super) fn sets(&self, variable: &str, names: &[String]) -> bool {
+    pub(crate) fn sets(&self, variable: &str, names: &[String]) -> bool {
         self.assignments(names)
             .any(|Assignment(setting, _)| setting.variable == variable)
     }
 
-    pub(super) fn limits_groups(&self) -> bool {
+    pub(crate) fn limits_groups(&self) -> bool {
         let mut all = self.groups.values().chain(self.users.values());
         all.any(|limits| *limits != GroupLimits::default())
     }
 
     /// The user's own entry, filled in from the one for every user.
-    pub(crate) fn limits_of_user(&self, uid: Uid) -> GroupLimits {
+    pub fn limits_of_user(&self, uid: Uid) -> GroupLimits {
         let entry = |key| self.users.get(&key).cloned().unwrap_or_default();
         entry(Some(uid)).over(&entry(None))
     }

@@ -1,13 +1,15 @@
 //! A user can tighten what the machine's file sets, and cannot loosen it.
 
-use super::config::Config;
+use super::file::{Config, Scope};
 use super::{Limit, Settings};
-use crate::state::store;
+use crate::users::ROOT;
 use cuota_policy::floor::Floor;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 impl Settings {
     /// Takes back whatever would loosen `bounds`, the settings as the machine's file left them.
-    pub(super) fn hold_to(
+    pub(crate) fn hold_to(
         &mut self,
         bounds: &Self,
         machine: &Config,
@@ -29,12 +31,12 @@ impl Settings {
         let has_shared_limits = || {
             bounds.group_max.is_set()
                 || machine.limits_groups()
-                || store::has_machine_groups(&bounds.places.machine_state)
+                || has_machine_groups(&bounds.places.machine_state)
         };
         let is_elsewhere = self
             .state_dir
             .as_deref()
-            .is_some_and(|chosen| chosen != crate::state_path(bounds));
+            .is_some_and(|chosen| chosen != bounds.state_path());
         if is_elsewhere && (bounds.state_dir.is_some() || has_shared_limits()) {
             self.overrule("CUOTA_STATE_DIR");
             self.state_dir = bounds.state_dir.clone();
@@ -60,7 +62,7 @@ impl Settings {
     }
 
     /// The limits that the machine and the container put on this process's groups, by depth.
-    pub(crate) fn imposed_limits(&self) -> [(usize, Limit); 2] {
+    pub fn imposed_limits(&self) -> [(usize, Limit); 2] {
         [
             self.machine_group_max.clone(),
             (self.hami.depth, self.hami.limit()),
@@ -72,6 +74,17 @@ impl Settings {
             "{variable} has no effect, because it would get round this machine's limits"
         ));
     }
+}
+
+/// Whether root has run `cuota group set` in the machine's state folder.
+fn has_machine_groups(state: &Path) -> bool {
+    let is_roots = |path: &Path| {
+        path.symlink_metadata()
+            .is_ok_and(|found| found.uid() == ROOT)
+    };
+    let folder = state.join("user-0");
+    let file = folder.join("groups.toml");
+    is_roots(&folder) && is_roots(&file) && !Config::read(&file, Scope::User).groups.is_empty()
 }
 
 /// An amount outranks percentages, and the smaller percentage wins, so a field that the machine

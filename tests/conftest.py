@@ -9,9 +9,12 @@ from harness.machine import MODES, ROOT, Machine
 # For a run of pytest by hand; scripts/test has set it already.
 os.environ.setdefault("CUDA_INCLUDE_DIR", sysconfig.get_path("purelib") + "/nvidia/cu13/include")
 
+OPTIONAL_MARKS = ("slow", "frameworks")
+
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    for mark in OPTIONAL_MARKS:
+        parser.addoption(f"--{mark}", action="store_true", help=f"also run the tests marked {mark}")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -29,8 +32,9 @@ def pytest_runtest_protocol(item):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
-        pytest.skip("needs --slow")
+    for mark in OPTIONAL_MARKS:
+        if item.get_closest_marker(mark) and not item.config.getoption(f"--{mark}"):
+            pytest.skip("runs under scripts/test --all")
 
 
 @pytest.fixture

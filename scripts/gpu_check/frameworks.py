@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import importlib.util
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from gpu_check.session import Session
-from harness.cases import SKIPPED
+from harness.cases import BARE, SKIPPED
 from harness.clients import CLIENTS, FOLDER, Client, report_of
 from harness.machine import GIB, MIB, MODES, Outcome
 
 LIMIT = 3 * GIB
+TRACING = Client("PyTorch", "trace_torch.py", "torch", "", needs_gpu=True)
+# Without a limit, JAX would take three quarters of the device from the runs beside it.
+SMALL_JAX = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 def _complaint(client: Client, bare: Outcome, limited: Outcome) -> str | None:
@@ -29,20 +31,21 @@ def _complaint(client: Client, bare: Outcome, limited: Outcome) -> str | None:
 
 
 def _check_client(session: Session, client: Client) -> list[str]:
-    # The bare run only supplies the result, so it need not fill anything.
-    bare = session.run(client.command(0), False, 60, **client.variables)
+    def run_in(mode: str) -> Outcome:
+        if mode == BARE:
+            # This run only supplies the result, so it need not fill anything.
+            return session.run(client.command(0), False, 60, **client.variables, **SMALL_JAX)
+        variables = {"CUOTA_MAX": str(LIMIT), **client.variables, **MODES[mode]}
+        return session.run(client.command(LIMIT + GIB), True, 60, **variables)
+
+    with ThreadPoolExecutor(session.workers) as pool:
+        outcomes = dict(zip([BARE, *MODES], pool.map(run_in, [BARE, *MODES])))
+    bare = outcomes.pop(BARE)
     if bare.status == SKIPPED:
         return [bare.stdout.strip()] * len(MODES)
     if bare.status != 0:
         session.fail(f"{client.name}, without the shim", bare)
         return ["not compared"] * len(MODES)
-
-    def run_limited(mode: str) -> Outcome:
-        variables = {"CUOTA_MAX": str(LIMIT), **client.variables, **MODES[mode]}
-        return session.run(client.command(LIMIT + GIB), True, 60, **variables)
-
-    with ThreadPoolExecutor(session.workers) as pool:
-        outcomes = dict(zip(MODES, pool.map(run_limited, MODES)))
     verdicts = []
     for mode, outcome in outcomes.items():
         if complaint := _complaint(client, bare, outcome):
@@ -57,10 +60,8 @@ def check_clients(session: Session) -> None:
     session.say(f"Under a limit of {LIMIT // MIB} MiB, compared with a run without the shim.")
     rows = []
     for client in CLIENTS:
-        if not client.installed():
-            verdicts = ["not installed"] * len(MODES)
-        elif client.needs_gpu and session.simulated:
-            verdicts = ["needs a GPU"] * len(MODES)
+        if reason := session.cannot_run(client):
+            verdicts = [reason] * len(MODES)
         elif session.quick and client.name != "cuda-bindings":
             verdicts = ["left out by --quick"] * len(MODES)
         else:
@@ -82,13 +83,28 @@ def check_nvidia_smi(session: Session) -> None:
         session.fail("nvidia-smi does not show the limit", limited)
 
 
+def private_work(calls_by_library: dict[str, dict[str, int]]) -> list[str]:
+    """What is wrong with the output of trace_torch.py. A trace with no work in it proves nothing."""
+    problems = []
+    for library, calls in calls_by_library.items():
+        if not calls:
+            problems.append(f"CUPTI saw no work of {library}")
+        elif count := calls.get("no public call"):
+            problems.append(f"{library} submitted work with no public call ({count} in all)")
+    return problems
+
+
 def trace_libraries(session: Session) -> None:
-    if session.simulated or not importlib.util.find_spec("torch"):
-        session.say("Not run: it needs PyTorch and a GPU.")
+    if reason := session.cannot_run(TRACING):
+        session.say(f"PyTorch was not traced: {reason}.")
         return
-    outcome = session.run([sys.executable, FOLDER / "trace_torch.py"], True, 60)
-    session.say("Kernels, copies and memsets that CUPTI saw under the shim, by submitting call.")
-    if outcome.status == 0:
-        session.quote(outcome.stdout)
-    else:
+    outcome = session.run([sys.executable, FOLDER / TRACING.program], True, 60)
+    if outcome.status != 0:
         session.fail("tracing the libraries", outcome)
+        return
+    session.say("Kernels, copies and memsets that CUPTI saw under the shim, by submitting call.")
+    found = report_of(outcome)
+    rows = [[name, call, str(n)] for name, calls in found.items() for call, n in calls.items()]
+    session.table(["Library", "Call", "Count"], rows)
+    for problem in private_work(found):
+        session.fail(problem, outcome)

@@ -58,11 +58,7 @@ def check_moves(session: Session) -> None:
     )
     rows = []
     for program in PROGRAMS:
-        if not program.installed():
-            cells = ["not installed"]
-        elif program.needs_gpu and session.simulated:
-            cells = ["needs a GPU"]
-        else:
-            cells = _check(session, program)
+        reason = session.cannot_run(program)
+        cells = [reason] if reason else _check(session, program)
         rows.append([program.name, *cells, *[""] * (len(HEADING) - 1 - len(cells))])
     session.table(HEADING, rows)

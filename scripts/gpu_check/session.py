@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from harness.clients import Client
 from harness.machine import Machine, Outcome
 
 NOT_RUN = Outcome(-1, "not run: the time was up", "", timed_out=True)
@@ -15,6 +16,12 @@ NOT_RUN = Outcome(-1, "not run: the time was up", "", timed_out=True)
 class Session:
     simulated: bool
     quick: bool
+    # The simulator's CUSIM_PROFILE.
+    profile: str | None = None
+    # Only the C cases whose names match this are run.
+    case_pattern: str = ""
+    # Called whenever the report has grown.
+    on_progress: Callable[[], None] = lambda: None
     # How many programs may use the device at once.
     workers: int = 1
     deadline: float = 0
@@ -30,11 +37,20 @@ class Session:
         timeout = self.time_left(timeout)
         if not timeout:
             return NOT_RUN
-        with Machine(self.simulated) as machine:
+        with self.machine() as machine:
             return machine.run(command, shim, timeout, **variables)
+
+    def machine(self) -> Machine:
+        return Machine(self.simulated, CUSIM_PROFILE=self.profile)
+
+    def cannot_run(self, client: Client) -> str | None:
+        if not client.installed():
+            return "not installed"
+        return "needs a GPU" if client.needs_gpu and self.simulated else None
 
     def say(self, text: str) -> None:
         self.lines += [text, ""]
+        self.on_progress()
 
     def quote(self, text: str) -> None:
         """Adds a program's output, whose end is kept if it is long."""
@@ -46,6 +62,7 @@ class Session:
         self.say("\n".join(f"| {' | '.join(row)} |" for row in everything))
 
     def fail(self, what: str, detail: object) -> None:
+        print(f"        failed: {what}", flush=True)
         self.failures.append(what)
         self.say(f"**Failed: {what}**")
         self.quote(str(detail))

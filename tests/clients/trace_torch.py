@@ -44,9 +44,9 @@ def main(folder: Path) -> None:
         "cuFFT": lambda: torch.fft.fft2(images),
         "NCCL, one rank": lambda: torch.distributed.all_gather([images.clone()], images),
     }
-    for name, work in libraries.items():
-        print(f"{name}: {submitters(work, folder / 'trace.json')}", flush=True)
+    found = {name: submitters(work, folder / "trace.json") for name, work in libraries.items()}
     torch.distributed.destroy_process_group()
+    print(json.dumps(found))
 
 
 with tempfile.TemporaryDirectory() as scratch:

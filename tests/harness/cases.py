@@ -33,15 +33,14 @@ class Run:
     def needs_simulator(self) -> bool:
         return "sim" in self.flags
 
-    def execute(self, simulated: bool, timeout: float) -> Outcome:
+    def execute(self, machine: Machine, timeout: float) -> Outcome:
         variables = {**MODES.get(self.mode, {}), **self.variables}
         shim = "" if self.mode == BARE else SHIM
         variables = {
             name: value.format(shim=shim, lib=C_BUILD / "lib") for name, value in variables.items()
         }
-        with Machine(simulated) as machine:
-            command = [C_BUILD / "bin" / self.program]
-            outcome = machine.run(command, self.mode != BARE, timeout, **variables)
+        command = [C_BUILD / "bin" / self.program]
+        outcome = machine.run(command, self.mode != BARE, timeout, **variables)
         unexpected = [line for line in outcome.messages if "out of memory" not in line]
         if outcome.status == 0 and unexpected and "loud" not in self.flags:
             return replace(outcome, status=1, stdout="the shim printed more than refusals:\n")
@@ -80,7 +79,8 @@ def main(names: list[str]) -> int:
     if not names:
         print(*by_name, sep="\n")
         return 0
-    outcome = by_name[names[0]].execute(simulated=True, timeout=120)
+    with Machine() as machine:
+        outcome = by_name[names[0]].execute(machine, timeout=120)
     print(outcome)
     return outcome.status if outcome.status in (0, SKIPPED) else 1
 

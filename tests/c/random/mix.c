@@ -1,10 +1,11 @@
-/* Eight threads on two devices take and give back memory through every allocator, pressing on the
- * limit. True usage stays within the documented bound and ends at zero.
+/* Eight threads on one or two devices take and give back memory through every allocator, pressing
+ * on the limit. True usage stays within the documented bound and ends at zero.
  * SEED chooses the sequences; KNOWN_SIZES=1 keeps to the allocators with the tight bound. */
 #include "allocators.h"
 
 enum { THREADS = 8, SLOTS = 48, BITS = 25 };
 
+static int devices;
 static CUcontext contexts[2];
 static pthread_barrier_t all_full;
 static _Atomic unsigned refusals, successes[COUNT(allocators)];
@@ -34,14 +35,14 @@ static void work(unsigned thread) {
     /* One thread's capture is no concern of the others. */
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     OK(cuThreadExchangeStreamCaptureMode(&mode));
-    for (int device = 0; device < 2; device++) {
+    for (int device = 0; device < devices; device++) {
         OK(cuCtxSetCurrent(contexts[device]));
         streams[device] = create_stream();
     }
     for (uint64_t round = setting("ROUNDS", 400); round; round--) {
         slot_t *slot = &slots[random_below(&seed, SLOTS)];
         const allocator_t *allocator = &allocators[random_below(&seed, COUNT(allocators))];
-        int device = (int)random_below(&seed, 2);
+        int device = (int)random_below(&seed, devices);
         size_t size = random_below(&seed, 2) ? random_size(&seed, BITS)
                                              : 1 + random_below(&seed, (size_t)1 << BITS);
         empty(slot);
@@ -66,8 +67,11 @@ static void work(unsigned thread) {
 }
 
 int main(void) {
-    contexts[0] = use_device(0);
-    contexts[1] = use_device(1);
+    OK(cuInit(0));
+    OK(cuDeviceGetCount(&devices));
+    devices = devices > 1 ? 2 : 1;
+    for (int device = 0; device < devices; device++)
+        contexts[device] = use_device(device);
     CHECK(pthread_barrier_init(&all_full, NULL, THREADS) == 0);
     run_threads(THREADS, work);
 
@@ -79,7 +83,7 @@ int main(void) {
             size_t each = overshoot_of(allocator, (size_t)1 << BITS);
             bound = each > bound ? each : bound;
         }
-    for (int device = 0; device < 2; device++) {
+    for (int device = 0; device < devices; device++) {
         step("device %d", device);
         check_limit_held(device, THREADS * bound);
         OK(cuCtxSetCurrent(contexts[device]));

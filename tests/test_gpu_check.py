@@ -1,10 +1,10 @@
-"""The section of scripts/gpu-check that moves memory, with the client that needs no GPU."""
+"""The verdicts of scripts/gpu-check: each can fail."""
 
 import time
 
 import pytest
 
-from gpu_check import moving
+from gpu_check import frameworks, moving
 from gpu_check.session import Session
 
 
@@ -35,3 +35,15 @@ def test_the_check_fails_when_a_suspension_is_only_partial():
         "errors": ["cuota_suspend gave error 2"] * 4,
     }
     assert moving.complaint({"losses": [1]}, moved) == "cuota_suspend gave error 2"
+
+
+def test_work_with_no_public_call_fails_the_check_and_so_does_an_empty_trace():
+    found = {
+        "cuBLAS": {"cuLaunchKernel": 3},
+        "cuDNN": {"cuLaunchKernel": 1, "no public call": 2},
+        "cuFFT": {},
+    }
+    assert frameworks.private_work(found) == [
+        "cuDNN submitted work with no public call (2 in all)",
+        "CUPTI saw no work of cuFFT",
+    ]

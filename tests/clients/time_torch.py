@@ -1,0 +1,32 @@
+"""Prints the median time of a training step of a small transformer. Needs a GPU.
+
+The model is small on purpose: the host's launches then set the pace, and they are what cuota slows.
+"""
+
+from __future__ import annotations
+
+import json
+import statistics
+import time
+
+import torch
+
+WARM_UP, STEPS = 30, 200
+
+layer = torch.nn.TransformerEncoderLayer(256, 8, 1024, batch_first=True)
+model = torch.nn.TransformerEncoder(layer, 6).cuda()
+optimizer = torch.optim.AdamW(model.parameters())
+batch = torch.randn(8, 128, 256).cuda()
+
+
+def step_ms() -> float:
+    start = time.perf_counter()
+    optimizer.zero_grad()
+    model(batch).square().mean().backward()
+    optimizer.step()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1e3
+
+
+times = [step_ms() for _ in range(WARM_UP + STEPS)]
+print(json.dumps({"step_ms": statistics.median(times[WARM_UP:])}))

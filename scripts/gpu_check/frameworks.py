@@ -84,7 +84,7 @@ def check_nvidia_smi(session: Session) -> None:
 
 
 def private_work(calls_by_library: dict[str, dict[str, int]]) -> list[str]:
-    """What is wrong with the output of trace_torch.py. A trace with no work in it proves nothing."""
+    """What is wrong with the output of trace_torch.py. An empty trace proves nothing."""
     problems = []
     for library, calls in calls_by_library.items():
         if not calls:

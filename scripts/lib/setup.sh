@@ -34,15 +34,44 @@ install_python_packages() {
     fi
 }
 
+# PyTorch and the other frameworks get an environment of their own, since they pin NVIDIA's packages.
+install_frameworks() {
+    local place=$root/target/frameworks-venv pins
+    pins=$(cat "$root"/tests/{frameworks,driver_programs}/requirements.txt)
+    cmp -s - "$place/installed.txt" <<<"$pins" && return
+    [[ -x $place/bin/python ]] || python3 -m venv --without-pip "$place"
+    "$venv/bin/python" -m pip --python "$place/bin/python" install --quiet --no-deps --no-compile \
+        --disable-pip-version-check --requirement <(echo "$pins")
+    echo "$pins" >"$place/installed.txt"
+}
+
+# Some tests of the command are skipped without these programs.
+install_debian_tools() {
+    local tools=$root/target/tools
+    export PATH=$PATH:$tools/usr/bin
+    hash tmux strace promtool ip 2>/dev/null && return
+    {
+        apt-get update -qq &&
+            apt-get install -qq --no-install-recommends tmux strace iproute2 &&
+            mkdir -p "$tools" &&
+            # Unpacked for its promtool, because installing the package would start a server.
+            (cd "$tools" && apt-get download -qq prometheus && dpkg -x prometheus_*.deb .)
+    } >/dev/null || echo "could not install tmux, strace and promtool; their tests will be skipped" >&2
+}
+
 # NVIDIA's headers come with two of the pinned packages; they are never part of this repository.
 export_header_folder() {
     CUDA_INCLUDE_DIR=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
     export CUDA_INCLUDE_DIR=$CUDA_INCLUDE_DIR/nvidia/cu13/include
 }
 
-build_release() {
+build_packages() {
     need cargo "install Rust with rustup"
-    cargo build --release --workspace --locked
+    cargo build --release --locked "$@"
+}
+
+build_release() {
+    build_packages --workspace
 }
 
 build_c_tests() {

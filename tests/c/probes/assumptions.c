@@ -54,6 +54,26 @@ static void process_figure(void) {
     show_change(device, "cuMemAllocAsync of 1 MiB");
 }
 
+static void exported_figure(void) {
+    int descriptor;
+    void *pinned;
+    CUmemGenericAllocationHandle handle;
+    CUmemAllocationProp properties = physical_on(0);
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    use_device(0);
+    nvmlDevice_t device = nvml_device(0);
+    show_change(device, "a context");
+    OK(cuMemCreate(&handle, 64 * MIB, &properties, 0));
+    show_change(device, "cuMemCreate of 64 MiB");
+    OK(cuMemExportToShareableHandle(&descriptor, handle, properties.requestedHandleTypes, 0));
+    OK(cuMemRelease(handle));
+    show_change(device, "exported and released");
+    close(descriptor);
+    show_change(device, "its descriptor closed");
+    OK(cuMemAllocHost(&pinned, 64 * MIB));
+    show_change(device, "64 MiB pinned on the host");
+}
+
 static void context_cost(void) {
     use_device(0);
     size_t before = free_bytes();
@@ -88,6 +108,7 @@ int main(int argc, char **argv) {
     static const probe_t probes[] = {
         {"Does NVML's process list track contexts, modules and stack, but not managed memory?",
          process_figure},
+        {"Does NVML's process list count exported or pinned memory?", exported_figure},
         {"Does a context cost about 2.1 KiB for each resident thread?", context_cost},
         {"Does cuGetProcAddress give one pointer for all versions of one ABI?",
          one_pointer_per_abi},

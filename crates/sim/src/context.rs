@@ -40,6 +40,7 @@ pub struct Context {
     pub header: &'static Header,
     pub device: usize,
     pub flags: u32,
+    pub cache_config: u32,
     pub limits: Limits,
     /// The contexts whose memory this one's kernels may use.
     pub peers: BTreeSet<Handle>,
@@ -88,6 +89,7 @@ impl State {
             header,
             device,
             flags,
+            cache_config: 0,
             limits: Limits::new(device),
             peers: BTreeSet::new(),
             parent: None,

@@ -5,6 +5,24 @@ use crate::prelude::*;
 use cuota_sim_machine::identity::{self, COMPUTE_CAPABILITY};
 use cuota_sim_machine::settings::THREADS_PER_SM;
 
+pub const WARP: u64 = 32;
+pub const LARGEST_BLOCK: u64 = 1024;
+pub const BLOCKS_PER_SM: u64 = 32;
+pub const SHARED_PER_BLOCK: u64 = 48 * KIB;
+
+pub fn shared_memory_per_sm() -> u64 {
+    if COMPUTE_CAPABILITY.0 >= 9 {
+        228 * KIB
+    } else {
+        164 * KIB
+    }
+}
+
+/// What one block can have if its kernel asks. The driver keeps the rest.
+pub fn shared_memory_with_opt_in() -> u64 {
+    shared_memory_per_sm() - KIB
+}
+
 /// Applies `CUDA_VISIBLE_DEVICES`.
 pub fn visible_devices() -> Vec<usize> {
     let all = 0..settings().devices.len();
@@ -64,7 +82,6 @@ fn attribute(device: usize, attribute: u32) -> i32 {
         4 => 64,                     // along its z
         5 | 11 => i32::MAX,          // grid x, pitch
         6 | 7 => 65535,              // grid y and z
-        8 | 81 | 97 => 49152,        // shared memory
         9 | 12 | 82 => 65536,        // constant memory, registers
         10 | 51 | 106 => 32,         // warp, texture pitch alignment, blocks on a multiprocessor
         13 | 36 => 1_000_000,        // clock rates
@@ -78,6 +95,10 @@ fn attribute(device: usize, attribute: u32) -> i32 {
         83 | 89 | 95 => 1,           // managed memory, cooperative launches
         115 | 142 | 144 => 1,        // pools, on the device and the host
         116 | 121..=124 => 1,        // RDMA, deferred arrays, stream memory operations, dma-buf
+        8 => SHARED_PER_BLOCK as i32,
+        81 => shared_memory_per_sm() as i32,
+        97 => shared_memory_with_opt_in() as i32,
+        125 => 1, // interprocess events
         16 => settings().sms as i32,
         18 => settings().integrated.into(),
         33 => identity::pci_bus(device) as i32,

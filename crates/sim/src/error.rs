@@ -65,6 +65,7 @@ errors! {
     STREAM_CAPTURE_IMPLICIT = 906, "the legacy stream would depend on a capturing stream";
     CAPTURED_EVENT = 907, "the event was last recorded in a capturing stream";
     STREAM_CAPTURE_WRONG_THREAD = 908, "the capture began in another thread";
+    GRAPH_EXEC_UPDATE_FAILURE = 910, "the executable graph cannot be updated";
     UNKNOWN = 999, "unknown error";
 }
 

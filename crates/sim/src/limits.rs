@@ -3,6 +3,7 @@
 use crate::context::ALL_FLAGS;
 use crate::memory::{PAGE, physical::Charge, round_up};
 use crate::prelude::*;
+use crate::work::function::LAST_CACHE_CONFIG;
 use cuota_sim_machine::settings::THREADS_PER_SM;
 
 const STACK: usize = 0;
@@ -66,6 +67,31 @@ entries! { locked:
     [cuCtxSetFlags 12010] fn(driver, flags: u32) {
         ensure(flags & !ALL_FLAGS == 0, Error::INVALID_VALUE)?;
         driver.context_mut(0).map(|context| context.flags = flags)
+    }
+
+    [cuCtxGetCacheConfig 3020] fn(driver, out: Out<u32>) {
+        out.set(driver.context(0)?.cache_config)
+    }
+
+    [cuCtxSetCacheConfig 3020] fn(driver, config: u32) {
+        ensure(config <= LAST_CACHE_CONFIG, Error::INVALID_VALUE)?;
+        driver.context_mut(0).map(|context| context.cache_config = config)
+    }
+
+    // The banks are four bytes wide, and on such a device a request for another width has no effect.
+    [cuCtxGetSharedMemConfig 4020] fn(driver, out: Out<u32>) {
+        driver.current()?;
+        out.set(1)
+    }
+
+    [cuCtxSetSharedMemConfig 4020] fn(driver, config: u32) {
+        driver.current()?;
+        ensure(config <= 2, Error::INVALID_VALUE)
+    }
+
+    // With no persisting lines and no profiler attached, these have nothing to do.
+    [cuCtxResetPersistingL2Cache 11000, cuProfilerStart 4000, cuProfilerStop 4000] fn(driver) {
+        driver.current().map(drop)
     }
 
     [cuCtxGetApiVersion 3020] fn(driver, context: Handle, out: Out<u32>) {

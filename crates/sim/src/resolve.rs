@@ -1,10 +1,13 @@
-//! `cuGetProcAddress`.
+//! `cuGetProcAddress`. `tests/real_driver` holds it to the answers of NVIDIA's own.
 
 use crate::entry::{self, Entry};
 use crate::prelude::*;
 use cuota_sim_machine::rules::base_name;
 
 const PER_THREAD_FLAG: u64 = 2;
+const ALL_FLAGS: u64 = 3;
+/// Drivers from this version on refuse a version above their own.
+const CHECKS_VERSION: i32 = 13000;
 
 #[derive(Clone, Copy)]
 #[repr(u32)]
@@ -14,38 +17,52 @@ enum Status {
     VersionNotSufficient,
 }
 
-fn find(name: &str, version: i32, per_thread: bool) -> std::result::Result<&'static Entry, Status> {
-    let in_driver = |entry: &&Entry| {
-        entry.symbol.starts_with(name)
-            && base_name(entry.symbol) == name
-            && entry.version <= settings().driver_version
+type Found = std::result::Result<*const (), Status>;
+
+fn is_in_driver(entry: &Entry) -> bool {
+    // The headers date this one to 12.9, whose driver lacks it.
+    let shipped = if entry.symbol == "cuGreenCtxGetId" {
+        13000
+    } else {
+        entry.version
     };
-    let mut variants = entry::all().iter().filter(in_driver).peekable();
-    variants.peek().ok_or(Status::SymbolNotFound)?;
+    shipped <= settings().driver_version
+}
+
+fn find(name: &str, version: i32, per_thread: bool) -> Found {
+    let is_variant = |entry: &&Entry| {
+        entry.symbol.starts_with(name) && base_name(entry.symbol) == name && is_in_driver(entry)
+    };
+    let variants = entry::all().iter().filter(is_variant);
+    // A name that has a per-thread form never falls back on the other, however old the version.
+    let per_thread = per_thread && variants.clone().any(|entry| entry.per_thread);
+    variants.clone().next().ok_or(Status::SymbolNotFound)?;
     variants
-        .filter(|entry| entry.version <= version && (per_thread || !entry.per_thread))
-        .max_by_key(|entry| (entry.per_thread, entry.version))
+        .filter(|entry| entry.version as u32 <= version as u32 && entry.per_thread == per_thread)
+        .max_by_key(|entry| entry.version)
+        .map(|entry| entry.function)
         .ok_or(Status::VersionNotSufficient)
 }
 
-fn resolve(name: In<c_char>, out: Out<*const ()>, version: i32, flags: u64) -> Result<Status> {
+fn resolve(name: In<c_char>, version: i32, flags: u64) -> Result<Found> {
+    let own = settings().driver_version;
     ensure(
-        version <= settings().driver_version && flags <= PER_THREAD_FLAG,
+        (version <= own || own < CHECKS_VERSION) && flags <= ALL_FLAGS,
         Error::INVALID_VALUE,
     )?;
-    let found = find(&name.text()?, version, flags == PER_THREAD_FLAG);
-    out.set::<Error>(found.map_or(std::ptr::null(), |entry| entry.function))?;
-    Ok(found.err().unwrap_or(Status::Found))
+    Ok(find(&name.text()?, version, flags & PER_THREAD_FLAG != 0))
 }
 
 entries! { anytime:
     [cuGetProcAddress 11030] fn(_, name: In<c_char>, out: Out<*const ()>, version: i32, flags: u64) {
-        resolve(name, out, version, flags).map(drop)
+        out.fill(|| resolve(name, version, flags)?.map_err(|_| Error::NOT_FOUND))
     }
 
     [cuGetProcAddress_v2 12000]
     fn(_, name: In<c_char>, out: Out<*const ()>, version: i32, flags: u64, status: Out<Status>) {
-        status.offer(resolve(name, out, version, flags)?);
+        let found = resolve(name, version, flags)?;
+        out.set::<Error>(found.unwrap_or(std::ptr::null()))?;
+        status.offer(found.err().unwrap_or(Status::Found));
         Ok(())
     }
 

@@ -5,7 +5,8 @@ use crate::memory::{array::Array, pool::Pools, region::Regions, vmm::Vmm};
 use crate::prelude::*;
 use crate::primary::Primary;
 use crate::work::{
-    capture::Capture, event::Event, graph::Graphs, module::Code, queue::Queue, stream::Stream,
+    capture::Capture, event::Event, graph::Graphs, link::Link, module::Code, queue::Queue,
+    stream::Stream,
 };
 use parking_lot::{Mutex, MutexGuard};
 use std::ops::{Deref, DerefMut};
@@ -41,6 +42,7 @@ pub struct State {
     pub pools: Pools,
     pub arrays: BTreeMap<Handle, Array>,
     pub code: Code,
+    pub links: BTreeMap<Handle, Link>,
     pub streams: BTreeMap<Handle, Stream>,
     /// By stream. Only streams with pending work have one, and it outlives a destroyed stream.
     pub queues: BTreeMap<Handle, Queue>,

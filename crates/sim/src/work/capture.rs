@@ -155,6 +155,22 @@ impl State {
         Ok(())
     }
 
+    /// Adds to the nodes that a stream's next task follows, or replaces them.
+    fn update_frontier(&mut self, stream: Handle, nodes: Vec<Handle>, flags: u32) -> Result {
+        const REPLACE: u32 = 1;
+        let stream = self.stream(stream)?;
+        let (id, _) = self.capture_of(stream).ok_or(Error::ILLEGAL_STATE)?;
+        let known = self.graphs.graph(self.captures[&id].graph)?;
+        ensure(
+            flags <= REPLACE && nodes.iter().all(|node| known.contains(node)),
+            Error::INVALID_VALUE,
+        )?;
+        if let Some((_, capture)) = self.capture_of(stream).filter(|_| flags == REPLACE) {
+            capture.frontiers.insert(stream, Vec::new());
+        }
+        self.join_capture(stream, id, nodes)
+    }
+
     /// Captures into the given graph after the given nodes, or else into a new one.
     fn begin_capture(
         &mut self,
@@ -256,6 +272,16 @@ entries! { locked:
     fn(driver, stream: Handle, graph: Handle, after: In<Handle>, _: usize, count: usize, mode: u32) {
         driver.graphs.graph(graph)?;
         driver.begin_capture(stream, mode, Some((graph, after.list(count)?)))
+    }
+
+    [cuStreamUpdateCaptureDependencies 11030 ptsz 11030]
+    fn(driver, stream: Handle, nodes: In<Handle>, count: usize, flags: u32) {
+        driver.update_frontier(stream, nodes.list(count)?, flags)
+    }
+
+    [cuStreamUpdateCaptureDependencies_v2 12030 ptsz 12030]
+    fn(driver, stream: Handle, nodes: In<Handle>, _: usize, count: usize, flags: u32) {
+        driver.update_frontier(stream, nodes.list(count)?, flags)
     }
 
     [cuStreamEndCapture 10000 ptsz 10000] fn(driver, stream: Handle, out: Out<Handle>) {

@@ -1,8 +1,10 @@
 //! Events.
 
+use super::shared_event::{EventHandle, SharedEvent};
 use super::{operation::Work, queue::Mark};
 use crate::prelude::*;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 const DISABLE_TIMING: u32 = 2;
 const INTERPROCESS: u32 = 4;
@@ -15,6 +17,27 @@ pub struct Event {
     captured: Option<(u64, Vec<Handle>)>,
     /// When it was recorded, which is all that it knows of time.
     recorded: Option<Instant>,
+    shared: Option<Arc<SharedEvent>>,
+}
+
+impl Event {
+    fn new(context: Handle, flags: u32, shared: Option<SharedEvent>) -> Self {
+        Self {
+            context,
+            flags,
+            marks: Vec::new(),
+            captured: None,
+            recorded: None,
+            shared: shared.map(Arc::new),
+        }
+    }
+
+    /// The last record of an interprocess event, made by any process, unless it is complete.
+    fn pending_record(&self) -> Option<Work> {
+        let shared = self.shared.as_ref()?;
+        let record = shared.last_record();
+        (!shared.is_complete(record)).then(|| Work::WaitEvent(Arc::clone(shared), record))
+    }
 }
 
 impl State {
@@ -62,7 +85,18 @@ entries! { locked:
     [cuEventCreate 2000] fn(driver, out: Out<Handle>, flags: u32) {
         let context = driver.current()?;
         ensure(flags < 8 && flags & (INTERPROCESS | DISABLE_TIMING) != INTERPROCESS, Error::INVALID_VALUE)?;
-        let event = Event { context, flags, marks: Vec::new(), captured: None, recorded: None };
+        out.fill(|| {
+            let shared = (flags & INTERPROCESS != 0).then(SharedEvent::create).transpose()?;
+            Ok(register(&mut driver.events, Event::new(context, flags, shared)))
+        })
+    }
+
+    [cuIpcGetEventHandle 4010] fn(driver, out: Out<EventHandle>, event: Handle) {
+        out.set(driver.event(event)?.shared.as_ref().ok_or(Error::INVALID_HANDLE)?.handle)
+    }
+
+    [cuIpcOpenEventHandle 4010] fn(driver, out: Out<Handle>, handle: EventHandle) {
+        let event = Event::new(driver.current()?, INTERPROCESS | DISABLE_TIMING, Some(SharedEvent::open(handle)?));
         out.fill(|| Ok(register(&mut driver.events, event)))
     }
 
@@ -77,6 +111,11 @@ entries! { locked:
         if driver.is_captured(stream)? {
             let position = driver.capture_position(stream);
             return driver.record(event, Vec::new(), position);
+        }
+        // Another process cannot make this one's work run, so a host function does.
+        if let Some(shared) = driver.event(event)?.shared.clone() {
+            let record = shared.record();
+            driver.start_host_function(stream, Arc::new(move || shared.complete(record)))?;
         }
         let marks = driver.marks_of_stream(stream);
         driver.record(event, marks, None)
@@ -103,6 +142,9 @@ entries! { locked:
             (None, marks) if !marks.is_empty() => driver.enqueue(stream, Work::Nothing, marks),
             _ => {}
         }
+        if let Some(wait) = driver.event(event)?.pending_record() {
+            driver.enqueue(stream, wait, Vec::new());
+        }
         Ok(())
     }
 
@@ -110,12 +152,17 @@ entries! { locked:
         let marks = driver.watched_marks(event)?;
         let recorded = driver.event(event)?.recorded;
         ensure(recorded.is_none_or(|at| at.elapsed() >= settings().event_lag), Error::NOT_READY)?;
-        driver.poll(&marks)
+        driver.poll(&marks)?;
+        ensure(driver.event(event)?.pending_record().is_none(), Error::NOT_READY)
     }
 
     [cuEventSynchronize 2000] fn(driver, event: Handle) {
         let marks = driver.watched_marks(event)?;
+        let record = driver.event(event)?.pending_record();
         driver.wait(&marks);
+        while record.as_ref().is_some_and(|wait| !driver.is_ready(wait)) {
+            driver.sleep(Duration::from_micros(200));
+        }
         driver.pools.release_excess();
         Ok(())
     }

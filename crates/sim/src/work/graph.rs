@@ -1,8 +1,12 @@
 //! Building and inspecting graphs. A node follows only older nodes, so the order of creation is an order to run in.
 
 mod api;
+mod update;
 
-use super::{copy::Copy3d, host::HostFunction, launch::Call, memset::set_rows, operation::Work};
+use super::user_object::{UserObject, UserObjects};
+use super::{
+    copy::Copy3d, host::HostFunction, launch::Call, memset::set_rows, operation::Work, queue::Mark,
+};
 use crate::memory::{location::Location, physical::Block, pool::Role};
 use crate::prelude::*;
 use std::collections::BTreeSet;
@@ -55,12 +59,25 @@ struct Node {
     task: Task,
 }
 
+pub struct Executable {
+    pub source: Handle,
+    pub flags: u64,
+    pub tasks: Rc<[Task]>,
+    /// The node that each task came from.
+    pub nodes: Vec<Handle>,
+    pub topology: Vec<Vec<usize>>,
+    pub user_objects: Vec<Rc<UserObject>>,
+    /// A launch follows the previous one, in whichever stream that was.
+    pub last_launch: Vec<Mark>,
+}
+
 #[derive(Default)]
 pub struct Graphs {
     /// The nodes of each graph, oldest first.
     graphs: BTreeMap<Handle, Vec<Handle>>,
     nodes: BTreeMap<Handle, Node>,
-    pub executables: BTreeMap<Handle, super::graph_launch::Executable>,
+    pub executables: BTreeMap<Handle, Executable>,
+    pub user_objects: UserObjects,
 }
 
 impl Graphs {
@@ -70,6 +87,12 @@ impl Graphs {
 
     pub fn graph(&self, handle: Handle) -> Result<&Vec<Handle>> {
         self.graphs.get(&handle).ok_or(Error::INVALID_VALUE)
+    }
+
+    pub fn executable(&mut self, handle: Handle) -> Result<&mut Executable> {
+        self.executables
+            .get_mut(&handle)
+            .ok_or(Error::INVALID_VALUE)
     }
 
     fn node(&self, handle: Handle) -> Result<&Node> {
@@ -93,6 +116,8 @@ impl Graphs {
     }
 
     pub fn destroy(&mut self, graph: Handle) -> Result {
+        self.graph(graph)?;
+        self.user_objects.release_all(graph);
         for node in self.graphs.remove(&graph).ok_or(Error::INVALID_VALUE)? {
             if let Some(Node {
                 task: Task::Child(child),
@@ -116,11 +141,11 @@ impl Graphs {
         found
     }
 
-    /// In an order to run in, with children's tasks in their place.
-    pub fn tasks(&self, graph: Handle) -> Result<Vec<Task>> {
+    /// In an order to run in, with children's nodes in their place.
+    pub fn flat_nodes(&self, graph: Handle) -> Result<Vec<Handle>> {
         let expand = |node| match &self.nodes[node].task {
-            Task::Child(child) => self.tasks(*child),
-            task => Ok(vec![task.clone()]),
+            Task::Child(child) => self.flat_nodes(*child),
+            _ => Ok(vec![*node]),
         };
         Ok(self
             .graph(graph)?
@@ -128,6 +153,46 @@ impl Graphs {
             .map(expand)
             .collect::<Result<Vec<_>>>()?
             .concat())
+    }
+
+    pub fn tasks(&self, graph: Handle) -> Result<Vec<Task>> {
+        Ok(self
+            .flat_nodes(graph)?
+            .iter()
+            .map(|node| self.nodes[node].task.clone())
+            .collect())
+    }
+
+    /// Those of its children too.
+    pub fn user_objects_of(&self, graph: Handle) -> Vec<Rc<UserObject>> {
+        let mut objects = self.user_objects.held_by(graph);
+        for node in &self.graphs[&graph] {
+            if let Task::Child(child) = self.nodes[node].task {
+                objects.extend(self.user_objects_of(child));
+            }
+        }
+        objects
+    }
+
+    /// The sources and the targets of a graph's edges.
+    fn edges(&self, graph: Handle) -> Result<(Vec<Handle>, Vec<Handle>)> {
+        let edges_to = |to: &Handle| {
+            self.nodes[to]
+                .after
+                .iter()
+                .copied()
+                .zip(std::iter::repeat(*to))
+        };
+        Ok(self.graph(graph)?.iter().flat_map(edges_to).unzip())
+    }
+
+    fn dependents(&self, node: Handle) -> Result<Vec<Handle>> {
+        self.node(node)?;
+        let following = self
+            .nodes
+            .range(node..)
+            .filter(|(_, other)| other.after.contains(&node));
+        Ok(following.map(|(handle, _)| *handle).collect())
     }
 
     /// The copy runs its nodes one after another.
@@ -138,6 +203,7 @@ impl Graphs {
             Error::NOT_SUPPORTED,
         )?;
         let (graph, mut previous) = (self.create(), None);
+        self.user_objects.copy(original, graph);
         for task in tasks {
             previous = Some(self.add_node(graph, Vec::from_iter(previous), task)?);
         }
@@ -169,7 +235,25 @@ struct SetParameters {
     rows: u64,
 }
 
+impl SetParameters {
+    fn task(self) -> Result<Task> {
+        set_rows(
+            self.to,
+            self.pitch,
+            self.value,
+            self.element.into(),
+            self.width,
+            self.rows,
+        )
+        .map(Task::Run)
+    }
+}
+
 impl State {
+    fn requested_launch(&mut self, call: In<Call>) -> Result<Task> {
+        self.kernel_task(&call.get()?, self.current()?)
+    }
+
     /// Returns the address too.
     pub fn allocation_task(&mut self, location: Location, size: u64) -> Result<(Task, u64)> {
         ensure(
@@ -228,7 +312,10 @@ impl State {
             CHILD_NODE if details.at(1).cast::<u32>().get()? == MOVE_OWNERSHIP => {
                 let nodes = self.graphs.graph(details.get()?)?.clone();
                 self.graphs.graphs.remove(&details.get()?);
-                Ok(Task::Child(register(&mut self.graphs.graphs, nodes)))
+                let child = register(&mut self.graphs.graphs, nodes);
+                self.graphs.user_objects.copy(details.get()?, child);
+                self.graphs.user_objects.release_all(details.get()?);
+                Ok(Task::Child(child))
             }
             CHILD_NODE => self.graphs.clone_graph(details.get()?).map(Task::Child),
             _ => Err(Error::NOT_SUPPORTED),

@@ -1,18 +1,13 @@
 //! Executable graphs. A launch puts the tasks in its stream one by one.
 
-use super::{graph::Task, operation::Work, queue::Mark};
+use super::{
+    graph::{Executable, Task},
+    operation::Work,
+};
 use crate::prelude::*;
 
 const AUTO_FREE_ON_LAUNCH: u64 = 1;
 const UPLOAD: u64 = 2;
-
-pub struct Executable {
-    source: Handle,
-    flags: u64,
-    tasks: Rc<[Task]>,
-    /// A launch follows the previous one, in whichever stream that was.
-    last_launch: Vec<Mark>,
-}
 
 /// The start of `CUDA_GRAPH_INSTANTIATE_PARAMS`, whose fourth word is the result.
 #[repr(C)]
@@ -48,13 +43,6 @@ impl State {
         }
     }
 
-    fn executable(&mut self, handle: Handle) -> Result<&mut Executable> {
-        self.graphs
-            .executables
-            .get_mut(&handle)
-            .ok_or(Error::INVALID_VALUE)
-    }
-
     fn instantiate(&mut self, source: Handle, flags: u64) -> Result<Handle> {
         self.current()?;
         let tasks: Rc<[Task]> = self.graphs.tasks(source)?.into();
@@ -68,12 +56,20 @@ impl State {
             !has_twin || !tasks.iter().any(Task::is_memory_node),
             Error::NOT_SUPPORTED,
         )?;
+        let (nodes, topology) = (
+            self.graphs.flat_nodes(source)?,
+            self.graphs.topology(source)?,
+        );
+        let user_objects = self.graphs.user_objects_of(source);
         Ok(register(
             &mut self.graphs.executables,
             Executable {
                 source,
                 flags,
                 tasks,
+                nodes,
+                topology,
+                user_objects,
                 last_launch: Vec::new(),
             },
         ))
@@ -84,7 +80,7 @@ impl State {
         // By pool, the bytes held and their peak; by address, the pool and size of what is held.
         let (mut needs, mut held) = (BTreeMap::<Handle, (u64, u64)>::new(), BTreeMap::new());
         let mut stack = 0;
-        for task in Rc::clone(&self.executable(executable)?.tasks).iter() {
+        for task in Rc::clone(&self.graphs.executable(executable)?.tasks).iter() {
             match task {
                 Task::Allocate(it) if self.regions.at(it.block.base).is_err() => {
                     let (now, peak) = needs.entry(it.pool).or_default();
@@ -116,7 +112,7 @@ impl State {
             ref tasks,
             ref last_launch,
             ..
-        } = *self.executable(handle)?;
+        } = *self.graphs.executable(handle)?;
         let (tasks, previous) = (Rc::clone(tasks), last_launch.clone());
         let address_of = |task: &Task| {
             if let Task::Allocate(it) = task {
@@ -146,7 +142,11 @@ impl State {
         tasks
             .iter()
             .try_for_each(|task| self.start(stream, task.clone()))?;
-        self.executable(handle)?.last_launch = self.marks(|other, _| other == stream);
+        let user_objects = self.graphs.executable(handle)?.user_objects.clone();
+        if !user_objects.is_empty() {
+            self.enqueue(stream, Work::Release(user_objects), Vec::new());
+        }
+        self.graphs.executable(handle)?.last_launch = self.marks(|other, _| other == stream);
         Ok(())
     }
 
@@ -179,7 +179,7 @@ entries! { locked:
     }
 
     [cuGraphExecGetFlags 12000] fn(driver, executable: Handle, out: Out<u64>) {
-        out.set(driver.executable(executable)?.flags & !UPLOAD)
+        out.set(driver.graphs.executable(executable)?.flags & !UPLOAD)
     }
 
     [cuGraphUpload 11010 ptsz 11010] fn(driver, executable: Handle, stream: Handle) {

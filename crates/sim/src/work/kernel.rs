@@ -1,7 +1,7 @@
 //! The kernels of `kernels.ptx`, which the simulator knows by name.
 
+use super::image::Kernel;
 use super::operation::{Touch, fill};
-use super::ptx::Entry;
 use crate::prelude::*;
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub enum BuiltIn {
 
 #[derive(Clone)]
 pub struct Launch {
-    pub entry: Rc<Entry>,
+    pub entry: Rc<Kernel>,
     pub built_in: BuiltIn,
 }
 

@@ -1,10 +1,10 @@
-//! Kernel launches, and what programs ask about kernels.
+//! Kernel launches.
 
 use super::kernel::{BuiltIn, Launch};
-use super::{graph::Task, operation::Work, ptx::Entry};
+use super::{graph::Task, image::Kernel, operation::Work};
+use crate::device::LARGEST_BLOCK;
 use crate::prelude::*;
 
-const LARGEST_BLOCK: u64 = 1024;
 const BUFFER_POINTER: usize = 1;
 
 /// `CUDA_KERNEL_NODE_PARAMS`, which has all that a launch has but the stream.
@@ -40,7 +40,7 @@ impl Call {
     }
 
     /// The first eight bytes of each argument.
-    fn values(&self, entry: &Entry) -> Result<Vec<u64>> {
+    fn values(&self, entry: &Kernel) -> Result<Vec<u64>> {
         let read = |(index, &(offset, size)): (usize, &(u64, u64))| {
             let (bytes, start) = if self.arguments.is_null() {
                 (self.buffer()?, offset)
@@ -52,7 +52,13 @@ impl Call {
                 Ok(value << 8 | u64::from(bytes.nth(position as usize)?))
             })
         };
-        entry.parameters.iter().enumerate().map(read).collect()
+        entry
+            .parameters
+            .iter()
+            .flatten()
+            .enumerate()
+            .map(read)
+            .collect()
     }
 }
 
@@ -102,26 +108,5 @@ entries! { locked:
     fn(driver, config: In<Config>, function: Handle, arguments: In<In<u8>>, extra: In<In<u8>>) {
         let Config { grid, block, shared_memory, stream } = config.get()?;
         driver.launch(Call { function, grid, block, shared_memory, arguments, extra }, stream)
-    }
-
-    [cuFuncGetAttribute 2020, cuKernelGetAttribute 12000] fn(driver, out: Out<i32>, attribute: u32, function: Handle) {
-        let (_, entry) = driver.code.function(function)?;
-        out.set(match attribute {
-            0 => LARGEST_BLOCK as i32,
-            3 => entry.stack as i32,
-            1..=17 => 0,
-            _ => return Err(Error::INVALID_VALUE),
-        })
-    }
-
-    [cuFuncGetName 12030, cuKernelGetName 12030] fn(driver, out: Out<*const c_char>, function: Handle) {
-        out.set(driver.code.function(function)?.1.name.as_ptr())
-    }
-
-    [cuFuncGetParamInfo 12040, cuKernelGetParamInfo 12040]
-    fn(driver, function: Handle, index: usize, offset: Out<u64>, size: Out<u64>) {
-        let parameter = *driver.code.function(function)?.1.parameters.get(index).ok_or(Error::INVALID_VALUE)?;
-        size.offer(parameter.1);
-        offset.set(parameter.0)
     }
 }

@@ -1,6 +1,6 @@
 //! Modules, which belong to a context, and libraries, which get a module in each context that uses them.
 
-use super::ptx::{Entry, Image};
+use super::image::{Image, Kernel, read_file};
 use crate::memory::{region::Kind, space::WIDE};
 use crate::prelude::*;
 
@@ -17,7 +17,9 @@ pub struct Code {
     modules: BTreeMap<Handle, Module>,
     libraries: BTreeMap<Handle, Rc<Image>>,
     /// Each `CUfunction` with its module, and each `CUkernel` with its library.
-    functions: BTreeMap<Handle, (Handle, Rc<Entry>)>,
+    functions: BTreeMap<Handle, (Handle, Rc<Kernel>)>,
+    /// The handles of `functions`, by owner and kernel.
+    handles: BTreeMap<(Handle, *const Kernel), Handle>,
 }
 
 impl Code {
@@ -30,6 +32,8 @@ impl Code {
         self.functions.retain(|_, (owner, _)| {
             self.modules.contains_key(owner) || self.libraries.contains_key(owner)
         });
+        self.handles
+            .retain(|_, handle| self.functions.contains_key(handle));
     }
 
     fn module(&self, handle: Handle) -> Result<&Module> {
@@ -43,8 +47,12 @@ impl Code {
             .ok_or(Error::INVALID_HANDLE)
     }
 
-    /// The owner and the entry.
-    pub fn function(&self, handle: Handle) -> Result<(Handle, Rc<Entry>)> {
+    pub fn kernel(&self, function: Handle) -> Result<Rc<Kernel>> {
+        Ok(self.function(function)?.1)
+    }
+
+    /// The owner and the kernel.
+    fn function(&self, handle: Handle) -> Result<(Handle, Rc<Kernel>)> {
         self.functions
             .get(&handle)
             .cloned()
@@ -52,23 +60,28 @@ impl Code {
     }
 
     fn find_function(&mut self, owner: Handle, image: &Image, name: &[u8]) -> Result<Handle> {
-        let entry = image
-            .entries
-            .iter()
-            .find(|entry| entry.name.to_bytes() == name)
-            .ok_or(Error::NOT_FOUND)?;
-        let known = self
-            .functions
-            .iter()
-            .find(|(_, known)| known.0 == owner && Rc::ptr_eq(&known.1, entry));
-        let known = known.map(|(handle, _)| *handle);
-        Ok(known.unwrap_or_else(|| register(&mut self.functions, (owner, Rc::clone(entry)))))
+        let kernel = image.kernel(name)?;
+        let handle = self.handles.entry((owner, Rc::as_ptr(&kernel)));
+        Ok(*handle.or_insert_with(|| register(&mut self.functions, (owner, kernel))))
     }
-}
 
-fn read_image(path: In<c_char>) -> Result<Rc<Image>> {
-    let bytes = std::fs::read(path.text()?).map_err(|_| Error::FILE_NOT_FOUND)?;
-    Image::parse(&String::from_utf8_lossy(&bytes)).map(Rc::new)
+    fn list_functions(
+        &mut self,
+        out: Out<Handle>,
+        room: u32,
+        owner: Handle,
+        image: &Image,
+    ) -> Result {
+        let mut names = image
+            .kernel_names()?
+            .into_iter()
+            .take(room as usize)
+            .enumerate();
+        names.try_for_each(|(index, name)| {
+            out.at(index)
+                .fill(|| self.find_function(owner, image, name.to_bytes()))
+        })
+    }
 }
 
 impl State {
@@ -147,7 +160,7 @@ impl State {
     }
 
     /// Loads a function or a library's kernel for a launch in `context`.
-    pub fn launchable(&mut self, function: Handle, context: Handle) -> Result<Rc<Entry>> {
+    pub fn launchable(&mut self, function: Handle, context: Handle) -> Result<Rc<Kernel>> {
         let (owner, entry) = self.code.function(function)?;
         let is_kernel = self.code.libraries.contains_key(&owner);
         let module = if is_kernel {
@@ -237,13 +250,13 @@ impl Driver {
 
 entries! { locked:
     [cuModuleLoadData 2000, cuModuleLoadDataEx 2010, cuModuleLoadFatBinary 2000]
-    fn(driver, out: Out<Handle>, source: In<c_char>) {
+    fn(driver, out: Out<Handle>, source: In<u8>) {
         driver.current()?;
-        out.fill(|| driver.load_module(0, Image::parse(&source.text()?)?.into(), None))
+        out.fill(|| driver.load_module(0, Image::at(source)?, None))
     }
 
     [cuModuleLoad 2000] fn(driver, out: Out<Handle>, path: In<c_char>) {
-        out.fill(|| driver.load_module(0, read_image(path)?, None))
+        out.fill(|| driver.load_module(0, Image::parse(&read_file(path)?)?, None))
     }
 
     [cuModuleUnload 2000] fn(driver, module: Handle) {
@@ -259,6 +272,29 @@ entries! { locked:
         driver.get_global(address, size, module, name)
     }
 
+    [cuModuleGetFunctionCount 12040] fn(driver, out: Out<u32>, module: Handle) {
+        out.set(driver.code.module(module)?.image.kernel_names()?.len() as u32)
+    }
+
+    [cuModuleEnumerateFunctions 12040] fn(driver, out: Out<Handle>, room: u32, module: Handle) {
+        let image = Rc::clone(&driver.code.module(module)?.image);
+        driver.code.list_functions(out, room, module, &image)
+    }
+
+    [cuLibraryGetKernelCount 12040] fn(driver, out: Out<u32>, library: Handle) {
+        out.set(driver.code.library(library)?.kernel_names()?.len() as u32)
+    }
+
+    [cuLibraryEnumerateKernels 12040] fn(driver, out: Out<Handle>, room: u32, library: Handle) {
+        let image = driver.code.library(library)?;
+        driver.code.list_functions(out, room, library, &image)
+    }
+
+    [cuFuncIsLoaded 12040] fn(driver, out: Out<u32>, function: Handle) {
+        let (module, _) = driver.code.function(function)?;
+        out.set(driver.code.module(module)?.globals.is_some().into())
+    }
+
     [cuModuleGetLoadingMode 11070] fn(_, out: Out<u32>) {
         out.set(1 + u32::from(settings().lazy_loading))
     }
@@ -272,12 +308,12 @@ entries! { locked:
         out.set(driver.code.function(function)?.0)
     }
 
-    [cuLibraryLoadData 12000] fn(driver, out: Out<Handle>, source: In<c_char>) {
-        out.fill(|| driver.load_library(Image::parse(&source.text()?)?.into()))
+    [cuLibraryLoadData 12000] fn(driver, out: Out<Handle>, source: In<u8>) {
+        out.fill(|| driver.load_library(Image::at(source)?))
     }
 
     [cuLibraryLoadFromFile 12000] fn(driver, out: Out<Handle>, path: In<c_char>) {
-        out.fill(|| driver.load_library(read_image(path)?))
+        out.fill(|| driver.load_library(Image::parse(&read_file(path)?)?))
     }
 
     [cuLibraryUnload 12000] fn(driver, library: Handle) {

@@ -1,6 +1,8 @@
 //! What one piece of work touches, and what it does.
 
 use super::kernel::{BuiltIn, Launch};
+use super::shared_event::SharedEvent;
+use super::user_object::UserObject;
 use crate::memory::pool::Free;
 use crate::prelude::*;
 use std::sync::{Arc, atomic::AtomicBool};
@@ -110,6 +112,10 @@ pub enum Work {
     },
     /// Pending until the thread that runs the function sets the flag.
     HostFunction(Arc<AtomicBool>),
+    /// Pending until that record of an interprocess event is complete.
+    WaitEvent(Arc<SharedEvent>, u64),
+    /// The end of a graph's launch, until which its user objects live.
+    Release(Vec<Rc<UserObject>>),
     Free(Free),
 }
 
@@ -149,7 +155,11 @@ impl Work {
             Self::Kernel(ref launch) => launch.built_in.touches(),
             Self::WriteValue { address, size, .. } => flag(address, size, true),
             Self::WaitValue { address, size, .. } => flag(address, size, false),
-            Self::Nothing | Self::HostFunction(_) | Self::Free(_) => [None, None],
+            Self::Nothing
+            | Self::HostFunction(_)
+            | Self::WaitEvent(..)
+            | Self::Release(_)
+            | Self::Free(_) => [None, None],
         };
         touches.into_iter().flatten().filter(|touch| touch.size > 0)
     }
@@ -275,6 +285,7 @@ impl State {
                 is_met(self.load(address, size) << shift, value << shift)
             }
             Work::HostFunction(ref returned) => returned.load(Acquire),
+            Work::WaitEvent(ref event, record) => event.is_complete(record),
             _ => true,
         }
     }
@@ -301,6 +312,7 @@ impl State {
                 size,
                 value,
             } => self.store(address, size, value),
+            Work::Release(objects) => drop(objects),
             Work::Free(free) => self.finish_free(free, "a stream-ordered free"),
             _ => {}
         }

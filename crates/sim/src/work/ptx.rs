@@ -1,21 +1,8 @@
 //! As much of PTX as tells what a module costs: its globals, and its kernels' parameters and stacks.
 
+use super::image::Kernel;
 use crate::prelude::*;
 use std::ffi::CString;
-
-pub struct Entry {
-    pub name: CString,
-    /// The offset and size of each.
-    pub parameters: Vec<(u64, u64)>,
-    pub stack: u64,
-}
-
-#[derive(Default)]
-pub struct Image {
-    pub entries: Vec<Rc<Entry>>,
-    /// The name and size of each.
-    pub globals: Vec<(String, u64)>,
-}
 
 struct Variable<'a> {
     name: &'a str,
@@ -60,7 +47,7 @@ fn variables<'a>(text: &'a str, space: &'a str) -> impl Iterator<Item = Variable
 }
 
 /// `text` follows the word `.entry`, up to the next kernel.
-fn entry(text: &str) -> Option<Entry> {
+fn entry(text: &str) -> Option<Kernel> {
     let (signature, body) = text.split_once('{')?;
     let (name, list) = signature.split_once('(').unwrap_or((signature, ""));
     let mut end = 0_u64;
@@ -73,33 +60,26 @@ fn entry(text: &str) -> Option<Entry> {
         .map(place)
         .collect();
     let stack = variables(body, ".local").map(|local| local.size).sum();
-    Some(Entry {
+    Some(Kernel {
         name: CString::new(name.trim()).ok()?,
-        parameters,
+        parameters: Some(parameters),
         stack,
+        ..Kernel::default()
     })
 }
 
-impl Image {
-    pub fn parse(source: &str) -> Result<Self> {
-        let is_machine_code = source.starts_with("\x7fELF") || source.starts_with("PU\u{fffd}");
-        ensure(!is_machine_code, Error::NO_BINARY_FOR_GPU)?;
-        let lines = source
-            .lines()
-            .map(|line| line.split("//").next().unwrap_or_default());
-        let text = lines.collect::<Vec<_>>().join("\n");
-        ensure(text.contains(".version"), Error::INVALID_IMAGE)?;
-        let entries: Option<_> = text
-            .split(".entry")
-            .skip(1)
-            .map(|text| entry(text).map(Rc::new))
-            .collect();
-        let globals = variables(&text, ".global")
-            .map(|global| (global.name.to_owned(), global.size))
-            .collect();
-        Ok(Self {
-            entries: entries.ok_or(Error::INVALID_PTX)?,
-            globals,
-        })
-    }
+/// The name and size of each global.
+type Globals = Vec<(String, u64)>;
+
+pub fn parse(source: &str) -> Result<(Vec<Kernel>, Globals)> {
+    let lines = source
+        .lines()
+        .map(|line| line.split("//").next().unwrap_or_default());
+    let text = lines.collect::<Vec<_>>().join("\n");
+    ensure(text.contains(".version"), Error::INVALID_IMAGE)?;
+    let kernels: Option<_> = text.split(".entry").skip(1).map(entry).collect();
+    let globals = variables(&text, ".global")
+        .map(|global| (global.name.to_owned(), global.size))
+        .collect();
+    Ok((kernels.ok_or(Error::INVALID_PTX)?, globals))
 }

@@ -9,10 +9,19 @@ const LEGACY: Handle = 1;
 const PER_THREAD: Handle = 2;
 const NON_BLOCKING: u32 = 1;
 
+const PRIORITY: u32 = 8;
+/// The access policy window, the synchronization policy, the priority, the memory domains, NVLink scheduling.
+const ATTRIBUTES: [u32; 6] = [1, 3, PRIORITY, 9, 10, 16];
+
+/// The part of `CUstreamAttrValue` that every CUDA version has.
+type Attribute = [i32; 8];
+
 pub struct Stream {
     pub context: Handle,
     flags: u32,
     priority: i32,
+    /// The hints that the program has set, by `CUstreamAttrID`.
+    attributes: BTreeMap<u32, Attribute>,
 }
 
 impl Stream {
@@ -31,6 +40,7 @@ impl State {
                 context,
                 flags,
                 priority: priority.clamp(GREATEST_PRIORITY, 0),
+                attributes: BTreeMap::new(),
             },
         ))
     }
@@ -54,8 +64,9 @@ impl State {
         Ok(stream)
     }
 
-    fn describe_stream(&mut self, handle: Handle) -> Result<&Stream> {
-        self.stream(handle).map(|stream| &self.streams[&stream])
+    fn describe_stream(&mut self, handle: Handle) -> Result<&mut Stream> {
+        let stream = self.stream(handle)?;
+        self.streams.get_mut(&stream).ok_or(Error::INVALID_HANDLE)
     }
 
     pub fn legacy_stream_of(&self, context: Handle) -> Option<Handle> {
@@ -180,6 +191,34 @@ entries! { locked:
 
     [cuStreamGetPriority 5050 ptsz 7000] fn(driver, stream: Handle, out: Out<i32>) {
         out.set(driver.describe_stream(stream)?.priority)
+    }
+
+    [cuStreamGetAttribute 11000 ptsz 11000] fn(driver, stream: Handle, which: u32, out: Out<Attribute>) {
+        let stream = driver.describe_stream(stream)?;
+        ensure(ATTRIBUTES.contains(&which), Error::INVALID_VALUE)?;
+        match which {
+            PRIORITY => out.cast().set(stream.priority),
+            _ => out.set(stream.attributes.get(&which).copied().unwrap_or_default()),
+        }
+    }
+
+    [cuStreamSetAttribute 11000 ptsz 11000] fn(driver, stream: Handle, which: u32, value: In<Attribute>) {
+        let (stream, value) = (driver.describe_stream(stream)?, value.get()?);
+        ensure(ATTRIBUTES.contains(&which), Error::INVALID_VALUE)?;
+        match which {
+            PRIORITY => stream.priority = value[0].clamp(GREATEST_PRIORITY, 0),
+            _ => drop(stream.attributes.insert(which, value)),
+        }
+        Ok(())
+    }
+
+    [cuStreamCopyAttributes 11000 ptsz 11000] fn(driver, to: Handle, from: Handle) {
+        let from = driver.describe_stream(from)?;
+        let (context, copied) = (from.context, (from.priority, from.attributes.clone()));
+        let to = driver.describe_stream(to)?;
+        ensure(to.context == context, Error::INVALID_VALUE)?;
+        (to.priority, to.attributes) = copied;
+        Ok(())
     }
 
     [cuStreamGetId 12000 ptsz 12000] fn(driver, stream: Handle, out: Out<u64>) {

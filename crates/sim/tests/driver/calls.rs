@@ -36,16 +36,29 @@ fn the_resolver_picks_by_version_and_stream_flag() {
         for absent in [c"", c"cuMemAlloc_v2", c"cuCtxRecordEvent"] {
             assert_eq!(resolve(absent, 12040, 0), (0, 1));
         }
-        assert_eq!(
-            status!(cuGetProcAddress(
-                c"cuInit".as_ptr(),
-                [0_u64].as_mut_ptr(),
-                12050,
-                0
-            )),
-            INVALID_VALUE
-        );
+        assert_eq!(resolve(c"cuMemcpyHtoD", 6999, 2), (0, 2));
+        assert_eq!(resolve(c"cuInit", 12050, 0), (symbol("cuInit"), 0));
         assert_eq!(status!(cuCtxRecordEvent(start(), 0)), NOT_SUPPORTED);
+    });
+}
+
+#[test]
+fn the_old_resolver_reports_a_missing_name_and_a_new_driver_refuses_a_newer_version() {
+    passes(&[("CUSIM_DRIVER_VERSION", "13020")], || {
+        let mut address = 1_u64;
+        let mut ask = |name: &CStr, version: u64| {
+            status!(cuGetProcAddress(
+                name.as_ptr(),
+                &raw mut address,
+                version,
+                0
+            ))
+        };
+        assert_eq!(
+            [ask(c"cuNothing", 13020), ask(c"cuInit", 13021)],
+            [500, INVALID_VALUE]
+        );
+        assert_eq!(address, 1);
     });
 }
 

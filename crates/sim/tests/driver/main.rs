@@ -4,7 +4,10 @@
 mod support;
 
 mod calls;
+mod code;
 mod faults;
+mod graphs;
 mod memory;
 mod processes;
+mod profile;
 mod work;

@@ -1,6 +1,7 @@
 //! Several processes on one machine.
 
 use crate::support::*;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 /// Runs `body` in a child, which exits with the status that it returns.
 fn fork(body: impl FnOnce() -> i32) -> i32 {
@@ -153,5 +154,45 @@ fn legacy_ipc_shares_the_whole_block_and_it_outlives_its_exporter() {
         assert_eq!((word_at(opened - 512), used()), (9, CONTEXT + 2 * MIB));
         ok!(cuIpcCloseMemHandle(opened));
         assert_eq!(used(), CONTEXT);
+    });
+}
+
+#[test]
+fn an_imported_event_completes_with_its_exporter_s_work() {
+    #[repr(C)]
+    struct EventHandle([u8; 64]);
+    static FLAG: AtomicU32 = AtomicU32::new(0);
+    passes(&[], || {
+        let export = || {
+            start();
+            let (event, mut handle) = (get!(cuEventCreate(6)), [0_u8; 64]);
+            ok!(cuMemHostRegister_v2(FLAG.as_ptr(), 4, 2));
+            launch(c"spin_until", 0, &[FLAG.as_ptr() as u64]);
+            ok!(cuEventRecord(event, 0));
+            ok!(cuIpcGetEventHandle(&raw mut handle, event));
+            std::fs::write("handle.new", handle).unwrap();
+            std::fs::rename("handle.new", "handle").unwrap();
+            eventually(|| std::fs::exists("go").unwrap());
+            FLAG.store(1, SeqCst);
+            loop {
+                std::thread::park();
+            }
+        };
+        let _exporter = Children(vec![fork(export)]);
+        eventually(|| std::fs::exists("handle").unwrap());
+        start();
+        let handle = EventHandle(std::fs::read("handle").unwrap().try_into().unwrap());
+        type Open = extern "C" fn(&mut u64, EventHandle) -> i32;
+        // SAFETY: that is the function's signature.
+        let open = unsafe { std::mem::transmute::<u64, Open>(symbol("cuIpcOpenEventHandle")) };
+        let mut event = 0;
+        assert_eq!(open(&mut event, handle), 0);
+        ok!(cuStreamWaitEvent(0, event, 0));
+        let queries = || [status!(cuEventQuery(event)), status!(cuStreamQuery(0))];
+        assert_eq!([(); 10].map(|()| queries()), [[NOT_READY; 2]; 10]);
+        std::fs::write("go", "").unwrap();
+        ok!(cuEventSynchronize(event));
+        ok!(cuStreamSynchronize(0));
+        assert_eq!(queries(), [0, 0]);
     });
 }

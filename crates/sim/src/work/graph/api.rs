@@ -13,6 +13,23 @@ fn set_nodes(nodes: &[Handle], out: Out<Handle>, count: Out<usize>) -> Result {
     count.set(room.min(nodes.len()))
 }
 
+/// Every edge is of the default kind, whose `CUgraphEdgeData` is zero.
+fn set_edge_data(out: Out<u64>, count: Out<usize>) -> Result {
+    (0..count.get()?).for_each(|index| out.at(index).offer(0));
+    Ok(())
+}
+
+fn set_edges(
+    edges: (Vec<Handle>, Vec<Handle>),
+    from: Out<Handle>,
+    to: Out<Handle>,
+    count: Out<usize>,
+) -> Result {
+    ensure(from.is_null() == to.is_null(), Error::INVALID_VALUE)?;
+    set_nodes(&edges.0, from, count.at(0))?;
+    set_nodes(&edges.1, to, count)
+}
+
 entries! { locked:
     [cuGraphCreate 10000] fn(driver, out: Out<Handle>, flags: u32) {
         ensure(flags == 0, Error::INVALID_VALUE)?;
@@ -33,8 +50,7 @@ entries! { locked:
 
     [cuGraphAddKernelNode 10000, cuGraphAddKernelNode_v2 12000]
     fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, call: In<Call>) {
-        let context = driver.current()?;
-        let task = driver.kernel_task(&call.get()?, context)?;
+        let task = driver.requested_launch(call)?;
         driver.add_node(out, graph, after, count, task)
     }
 
@@ -46,8 +62,7 @@ entries! { locked:
 
     [cuGraphAddMemsetNode 10000]
     fn(driver, out: Out<Handle>, graph: Handle, after: In<Handle>, count: usize, set: In<SetParameters>) {
-        let SetParameters { to, pitch, value, element, width, rows } = set.get()?;
-        driver.add_node(out, graph, after, count, Task::Run(set_rows(to, pitch, value, element.into(), width, rows)?))
+        driver.add_node(out, graph, after, count, set.get()?.task()?)
     }
 
     [cuGraphAddChildGraphNode 10000]
@@ -96,8 +111,37 @@ entries! { locked:
     [cuGraphNodeGetDependencies_v2 12030]
     fn(driver, node: Handle, out: Out<Handle>, edges: Out<u64>, count: Out<usize>) {
         set_nodes(&driver.graphs.node(node)?.after, out, count.at(0))?;
-        (0..count.get()?).for_each(|index| edges.at(index).offer(0));
-        Ok(())
+        set_edge_data(edges, count)
+    }
+
+    [cuGraphNodeGetDependentNodes 10000] fn(driver, node: Handle, out: Out<Handle>, count: Out<usize>) {
+        set_nodes(&driver.graphs.dependents(node)?, out, count)
+    }
+
+    [cuGraphNodeGetDependentNodes_v2 12030]
+    fn(driver, node: Handle, out: Out<Handle>, edges: Out<u64>, count: Out<usize>) {
+        set_nodes(&driver.graphs.dependents(node)?, out, count.at(0))?;
+        set_edge_data(edges, count)
+    }
+
+    [cuGraphGetEdges 10000] fn(driver, graph: Handle, from: Out<Handle>, to: Out<Handle>, count: Out<usize>) {
+        set_edges(driver.graphs.edges(graph)?, from, to, count)
+    }
+
+    [cuGraphGetEdges_v2 12030]
+    fn(driver, graph: Handle, from: Out<Handle>, to: Out<Handle>, edges: Out<u64>, count: Out<usize>) {
+        set_edges(driver.graphs.edges(graph)?, from, to, count.at(0))?;
+        set_edge_data(edges, count)
+    }
+
+    [cuGraphGetId 13010] fn(driver, graph: Handle, out: Out<u32>) {
+        driver.graphs.graph(graph)?;
+        out.set(graph as u32)
+    }
+
+    [cuGraphExecGetId 13010] fn(driver, executable: Handle, out: Out<u32>) {
+        driver.graphs.executable(executable)?;
+        out.set(executable as u32)
     }
 
     [cuGraphNodeGetType 10000] fn(driver, node: Handle, out: Out<u32>) {

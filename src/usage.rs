@@ -249,7 +249,7 @@ pub fn publish(device: &Device) -> Usage {
         evictable: if_movable(report.evictable),
         guarded: report.guarded,
         sparse: if_movable(report.sparse),
-        obstacle_detail: Default::default(),
+        ..Usage::default()
     };
     if let Some((member, seat)) = device.seat {
         member.publish(seat, &usage);

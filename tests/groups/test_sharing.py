@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness.waiting import eventually, with_neighbours_help
+from harness.waiting import eventually
 
 GROUP = {"CUOTA_GROUP": "lab", "CUOTA_GROUP_MAX": "100MiB"}
 
@@ -39,7 +39,7 @@ def test_an_idle_members_cache_yields_to_a_neighbour(lab, bound):
     watcher = lab.launch(shim=False, **bound)
     assert watcher.ask(f"true_use 0 {idle.process.pid}") == "40"
     needy = lab.member(**bound)
-    assert with_neighbours_help(lambda: needy.ask("alloc 90") == "ok")
+    assert needy.ask("alloc 90") == "ok"
     assert watcher.ask(f"true_use 0 {idle.process.pid}") == "0"
 
 

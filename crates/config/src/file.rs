@@ -125,7 +125,7 @@ impl Config {
         Self::from_file(file, path, scope)
     }
 
-    pub fn from_file(file: io::Result<std::fs::File>, path: &Path, scope: Scope) -> Self {
+    pub fn from_file(file: io::Result<impl Read>, path: &Path, scope: Scope) -> Self {
         let mut raw = Vec::new();
         let message = match file
             .and_then(|file| file.take(Self::MAX_FILE.0 + 1).read_to_end(&mut raw))

@@ -55,7 +55,7 @@ impl Limit {
     }
 
     /// Adds a size for the devices that a list does not name.
-    pub(crate) fn otherwise(mut self, size: Option<Bytes>) -> Self {
+    pub fn otherwise(mut self, size: Option<Bytes>) -> Self {
         let mut list = self.0.pop().unwrap_or_default();
         list.splice(..0, size.map(|size| (Devices::Others, Amount::Size(size))));
         self.and(&Self::from_list(list))

@@ -12,3 +12,11 @@ pub mod settings {
 pub fn state_path(settings: &Settings) -> &std::path::Path {
     settings.state_path()
 }
+
+pub fn set_group(
+    settings: &Settings,
+    path: &GroupPath,
+    limits: GroupLimits,
+) -> Result<(), crate::LedgerError> {
+    crate::set_standing_group(settings, path, limits, &[])
+}

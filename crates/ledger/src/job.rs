@@ -68,6 +68,8 @@ impl Job {
             .member
             .core()
             .ok_or_else(|| LedgerError::new("the job belongs to the parent process"))?;
+        core.roster.refresh(Sweep::Never);
+        core.roster.own.limit_ms = core.roster.next_limit_ms();
         core.amend(|own| {
             change(own);
             Ok(())
@@ -94,12 +96,9 @@ impl Job {
 
     /// Joins the queue, or changes the wish and keeps the place.
     pub fn queue(&self, wish: Wish) -> Result<()> {
+        let now_us = self.look(|roster| roster.next_arrival_us());
         self.amend(|own| {
-            let since = own
-                .card
-                .wish
-                .take()
-                .map_or(sys::since_epoch().as_micros() as u64, |(_, since)| since);
+            let since = own.card.wish.take().map_or(now_us, |(_, since)| since);
             own.card.wish = Some((wish, since));
         })?;
         self.member.core().inspect(|core| core.note_waiting());
@@ -195,10 +194,11 @@ impl Job {
         let start = Instant::now();
         loop {
             // A job holds no memory, so whatever is asked of it is done.
-            let requests = self.member.wait(timeout.saturating_sub(start.elapsed()));
+            let mut requests = self.member.wait(timeout.saturating_sub(start.elapsed()));
             if requests.is_empty() {
                 return;
             }
+            requests.serve(|_| true);
             self.member.answer(requests);
         }
     }

@@ -35,11 +35,37 @@ pub struct Usage {
     pub sparse: Bytes,
     /// The library or file that `relocation.stuck_reason` is about.
     pub obstacle_detail: ShortName,
+    /// What a context was measured to take on this device, or zero.
+    pub context_size: Bytes,
+    /// The wall clock's time of boot when this was written. The ledger fills it in.
+    pub boot_time_ms: u64,
+}
+
+impl Usage {
+    /// Moves `last_active` by as much as the wall clock has been stepped since this was written.
+    pub(crate) fn follow_clock(&mut self, boot_time_ms: u64) {
+        let step = Duration::from_millis(boot_time_ms.abs_diff(self.boot_time_ms));
+        if self.boot_time_ms != 0 && step > Duration::from_secs(1) {
+            self.last_active =
+                self.last_active
+                    .and_then(|time| match boot_time_ms > self.boot_time_ms {
+                        true => time.checked_add(step),
+                        false => time.checked_sub(step),
+                    });
+        }
+    }
 }
 
 /// Up to 32 bytes of text, padded with zeroes. It may be another user's, so escape it for display.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShortName([u8; 32]);
+
+impl Relocation {
+    /// Whether `stuck_reason` is one that lasts, and that rules out eviction too.
+    pub(crate) fn prevents_eviction(&self) -> bool {
+        matches!(self.stuck_reason, 1 | 5 | 6 | 8)
+    }
+}
 
 impl ShortName {
     /// Cuts off what does not fit.

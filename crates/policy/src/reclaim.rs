@@ -52,7 +52,7 @@ impl Remedy {
 
     /// Whether it holds up the program's other threads while it waits for their work to end.
     pub fn pauses_the_program(self) -> bool {
-        matches!(self, Self::Cache | Self::Relocation)
+        matches!(self, Self::Cache | Self::QueuedFrees | Self::Relocation)
     }
 }
 

@@ -83,23 +83,28 @@ impl Member {
                 return Err(refusal);
             }
             core.roster.refresh(sweep);
+            let is_late = start.elapsed() > CLAIM_PATIENCE;
             let mut refusal = None;
             step = claims::next_step(published, |counting| {
+                let counting = if is_late && counting == Counting::Stalled {
+                    Counting::All
+                } else {
+                    counting
+                };
                 let found = core.refusal(&claim, counting, &stalled);
                 let fits = found.is_none();
                 refusal = found.or(refusal.take());
                 fits
             });
-            let is_late = start.elapsed() > CLAIM_PATIENCE;
             match (step, refusal) {
                 (Step::Take, _) => {
-                    core.add(seat, &device, bytes);
+                    core.add(seat, bytes);
                     return Ok(());
                 }
                 (_, None) => {}
                 _ if sweep == Sweep::Never => (sweep, step) = (Sweep::Now, Step::Claim),
-                (_, Some(refusal)) if step == Step::Refuse || is_late => {
-                    if step != Step::Refuse {
+                (Step::Refuse, Some(refusal)) => {
+                    if is_late {
                         let claiming = core
                             .roster
                             .others()
@@ -120,6 +125,21 @@ impl Member {
         }
     }
 
+    /// Call once the driver has given memory, with all that the process now really holds on the
+    /// device. Only this raises peaks, because the driver may refuse what was charged.
+    pub fn confirm(&self, seat: Seat, taken: Bytes) {
+        let Some((mut core, device)) = self.core_at(seat) else {
+            return;
+        };
+        let Account {
+            held, unconfirmed, ..
+        } = core.roster.own.accounts[seat.0];
+        if unconfirmed != held - taken {
+            core.update(seat, |account| account.unconfirmed = held - taken);
+            core.note_peaks(seat, &device);
+        }
+    }
+
     /// For memory that the driver has already taken. It may put a group over its limit.
     pub fn force(&self, seat: Seat, bytes: Bytes) {
         if let Some((mut core, device)) = self.core_at(seat).filter(|_| bytes > Bytes::ZERO) {
@@ -132,7 +152,10 @@ impl Member {
     /// Call after the driver has freed.
     pub fn refund(&self, seat: Seat, bytes: Bytes) {
         if let Some((mut core, _)) = self.core_at(seat).filter(|_| bytes > Bytes::ZERO) {
-            core.update(seat, |account| account.held -= bytes);
+            core.update(seat, |account| {
+                account.held.debit(bytes);
+                account.unconfirmed -= bytes;
+            });
         }
     }
 }
@@ -195,18 +218,18 @@ impl Core {
             let rank = (other.ticket, other.token);
             counting == Counting::All
                 || counting == Counting::Earlier && rank < claim.rank
-                || stalled.0.contains(&rank)
+                || counting != Counting::None && stalled.0.contains(&rank)
         });
         self.roster
             .refusal(&tree, &claim.device, claim.bytes, claim.device_free)
     }
 
     /// One write turns the claim into a charge, so that no reader misses both.
-    fn add(&mut self, seat: Seat, device: &DeviceInfo, bytes: Bytes) {
+    fn add(&mut self, seat: Seat, bytes: Bytes) {
         self.update(seat, |account| {
+            account.unconfirmed += bytes;
             (account.held, account.claim, account.ticket) = (account.held + bytes, Bytes::ZERO, 0)
         });
-        self.note_peaks(seat, device);
     }
 
     pub(super) fn note_peaks(&mut self, seat: Seat, device: &DeviceInfo) {
@@ -219,11 +242,12 @@ impl Core {
         let Some(scribe) = &mut seats[seat.0].scribe else {
             return;
         };
-        let tree = roster.tree(device, |_| false);
+        let confirmed = |account: &Account| account.held - account.unconfirmed;
+        let tree = roster.tree_of(device, Lent::Closed, confirmed);
         if scribe.is_peak(roster, &tree) {
             // It may be one only because the dead were counted.
             roster.refresh(Sweep::IfDue);
-            let tree = roster.tree(device, |_| false);
+            let tree = roster.tree_of(device, Lent::Closed, confirmed);
             scribe.raise_peaks(roster, &tree);
             scribe.save(presence);
         }

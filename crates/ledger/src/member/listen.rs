@@ -30,18 +30,33 @@ impl Requests {
         self.0.is_empty()
     }
 
-    /// Each once, however many asked for it, except that every eviction makes room for somebody else.
-    pub fn kinds(&self) -> impl Iterator<Item = Request> + use<> {
-        let mut kinds = Vec::new();
-        for Asked { request, .. } in &self.0 {
-            if matches!(request, Request::Evict { .. }) || !kinds.contains(request) {
-                kinds.push(*request);
-            }
+    /// Calls `carry_out` for each request, and answers with its result. A request that it never
+    /// reaches or returns from answers "failed". Equal requests are served once, except that each
+    /// eviction makes room for somebody else.
+    pub fn serve(&mut self, mut carry_out: impl FnMut(Request) -> bool) {
+        for index in 0..self.0.len() {
+            let request = self.0[index].request;
+            let is_same = |earlier: &&Asked| {
+                earlier.request == request && !matches!(request, Request::Evict { .. })
+            };
+            let earlier = self.0[..index]
+                .iter()
+                .find(is_same)
+                .map(|earlier| earlier.succeeded);
+            self.0[index].succeeded = earlier.unwrap_or_else(|| carry_out(request));
         }
+    }
+
+    /// The old way to serve, with [`Requests::fail`]. It goes with `compat.rs`.
+    pub fn kinds(&mut self) -> impl Iterator<Item = Request> + use<> {
+        let mut kinds = Vec::new();
+        self.serve(|request| {
+            kinds.push(request);
+            true
+        });
         kinds.into_iter()
     }
 
-    /// Has the answer say that this could not be done.
     pub fn fail(&mut self, kind: Request) {
         for asked in self.0.iter_mut().filter(|asked| asked.request == kind) {
             asked.succeeded = false;
@@ -148,7 +163,7 @@ impl Core {
                 .map(|(_, ask)| Asked {
                     id: ask.id,
                     request: ask.request,
-                    succeeded: true,
+                    succeeded: false,
                 })
                 .collect(),
         )

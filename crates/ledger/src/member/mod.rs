@@ -178,7 +178,14 @@ impl Member {
 
     pub fn view(&self, seat: Seat, device_free: Option<Bytes>) -> View {
         let view = self.look(seat, Sweep::IfDue, |core, device| {
-            let lent = core.lent(core.settings.pool == PoolMode::Movable);
+            let lent = core.lent(
+                core.settings.pool == PoolMode::Movable
+                    && !core.seats[seat.0]
+                        .report
+                        .usage
+                        .relocation
+                        .prevents_eviction(),
+            );
             let (roster, figures) = (&mut core.roster, &mut core.seats[seat.0]);
             let mut view = roster.view(device, device_free, lent);
             if device_free.is_some() {
@@ -203,6 +210,32 @@ impl Member {
         .unwrap_or_default()
     }
 
+    /// What each other process on the device holds, and what it last published.
+    pub fn others_usage(&self, seat: Seat) -> Vec<(Bytes, Usage)> {
+        self.look(seat, Sweep::IfDue, |core, device| {
+            core.roster.others_usage(device)
+        })
+        .unwrap_or_default()
+    }
+
+    /// This process's reservations on other devices. Empty if it has one on this device.
+    pub fn reserved_elsewhere(&self, seat: Seat) -> Vec<(cuota_policy::DeviceId, Bytes)> {
+        let reserved = self.look(seat, Sweep::IfDue, |Core { roster, .. }, here| {
+            let devices = roster.devices(None);
+            let on = |device: DeviceInfo| {
+                Some((
+                    device.id,
+                    roster
+                        .tree(&device, |_| false)
+                        .reservation(roster.layout.leaf)?,
+                ))
+            };
+            let all: Vec<_> = devices.into_iter().filter_map(on).collect();
+            all.iter().all(|(id, _)| *id != here.id).then_some(all)
+        });
+        reserved.flatten().unwrap_or_default()
+    }
+
     /// This process, and those on the device that share its smallest group limit (all, if it has none).
     pub fn peers(&self, seat: Seat) -> Vec<Peer> {
         let peers = self.look(seat, Sweep::IfDue, |core, device| {
@@ -225,10 +258,19 @@ impl Member {
             seats, presence, ..
         } = &mut *core;
         let Figures { report, scribe, .. } = &mut seats[seat.0];
-        let earlier = std::mem::replace(&mut report.usage, *usage);
-        if earlier == *usage {
+        let earlier = report.usage;
+        if earlier
+            == (Usage {
+                boot_time_ms: earlier.boot_time_ms,
+                ..*usage
+            })
+        {
             return;
         }
+        report.usage = Usage {
+            boot_time_ms: sys::boot_time_ms(),
+            ..*usage
+        };
         _ = presence.write_beside(seat.0, report);
         let has_evicted = earlier.evicted != usage.evicted;
         let served = usage.calls_served.saturating_sub(earlier.calls_served);
@@ -309,6 +351,7 @@ impl Core {
         if card.wish.is_some() {
             let usage = Usage {
                 last_active: Some(std::time::SystemTime::now()),
+                boot_time_ms: sys::boot_time_ms(),
                 ..Usage::default()
             };
             _ = self.presence.write_beside(

@@ -45,6 +45,8 @@ pub struct Roster {
     pub layout: Layout,
     /// The layout's limits, worked out for each device that has been asked about.
     resolved: Vec<(DeviceInfo, Vec<Group>)>,
+    /// Devices that the command has asked about, which members may not be using yet.
+    listed: Vec<DeviceInfo>,
     is_reshaped: bool,
     /// It may erase its user's dead accounts.
     pub is_member: bool,
@@ -53,6 +55,12 @@ pub struct Roster {
 impl Roster {
     /// Fails if the folder, or this user's part of it, cannot be trusted or read.
     pub fn open(settings: &Settings, path: &Path, own: Own) -> Result<Self> {
+        let (roster, scanned) = Self::unchecked(settings, path, own);
+        scanned.map(|()| roster)
+    }
+
+    /// Whatever could be read, and whether that was all that this user needs.
+    pub fn unchecked(settings: &Settings, path: &Path, own: Own) -> (Self, Result<()>) {
         let mut roster = Self {
             path: path.to_owned(),
             state: None,
@@ -64,17 +72,53 @@ impl Roster {
             own,
             layout: Layout::default(),
             resolved: Vec::new(),
+            listed: Vec::new(),
             is_reshaped: true,
             is_member: false,
         };
-        roster.scan()?;
+        let scanned = roster.scan();
         if roster.rules.stored(roster.rules.uid).is_none()
             && let Some(groups) = store::spare(settings)
         {
             roster.rules.remember_stored(groups);
         }
         roster.refresh(Sweep::Now);
-        Ok(roster)
+        let (limit_ms, arrival_us) = (roster.next_limit_ms(), roster.next_arrival_us());
+        roster.own.stamp(limit_ms, arrival_us);
+        roster.reshape();
+        (roster, scanned)
+    }
+
+    /// The time to put on a new limit: now, or that of the user's latest limit if the wall clock
+    /// has since been set back.
+    pub fn next_limit_ms(&self) -> u64 {
+        let stored = self.rules.stored(self.rules.uid).into_iter().flatten();
+        let fellows = self
+            .others()
+            .filter(|other| other.desk.owner == self.rules.uid);
+        let declared = fellows
+            .flat_map(|other| &other.card.declared)
+            .map(|declared| declared.made_ms);
+        let times = stored
+            .filter_map(|(_, limits)| limits.max_set_at_ms)
+            .chain(declared);
+        times
+            .filter(|ms| *ms < u64::MAX)
+            .fold(crate::sys::now_ms(), u64::max)
+    }
+
+    /// The time to put on a job's start or its place in the queue: later than every other job's,
+    /// whatever the wall clock says.
+    pub fn next_arrival_us(&self) -> u64 {
+        let jobs = self.others().filter(|other| other.card.is_job);
+        let latest = |card: &crate::state::records::Card| {
+            let queued_us = card.wish.as_ref().map_or(0, |(_, since_us)| *since_us);
+            queued_us
+                .saturating_add(1)
+                .max(card.started_ms.saturating_add(1).saturating_mul(1000))
+        };
+        jobs.map(|job| latest(job.card))
+            .fold(crate::sys::since_epoch().as_micros() as u64, u64::max)
     }
 
     /// Has the next refresh look at every folder, in `path`.

@@ -22,6 +22,8 @@ pub struct Own {
     by_ordinal: Vec<Declaration>,
     /// Whether it lends what it reserves from now on.
     pub lends: bool,
+    /// The time to put on its declarations.
+    pub limit_ms: u64,
 }
 
 impl Own {
@@ -43,6 +45,7 @@ impl Own {
             devices: Vec::new(),
             by_ordinal: Vec::new(),
             lends: false,
+            limit_ms: 0,
         };
         for (depth, max) in settings.imposed_limits() {
             // No later command may replace these.
@@ -57,13 +60,24 @@ impl Own {
         own
     }
 
+    /// Dates the card, once the rest of the ledger has been read.
+    pub fn stamp(&mut self, limit_ms: u64, arrival_us: u64) {
+        self.limit_ms = limit_ms;
+        for declared in self.card.declared.iter_mut().chain(&mut self.by_ordinal) {
+            declared.made_ms = declared.made_ms.max(limit_ms);
+        }
+        if self.card.is_job {
+            self.card.started_ms = arrival_us / 1000;
+        }
+    }
+
     /// Sets limits on this process's own group.
     pub fn declare_here(&mut self, max: Limit, reserved: Limit) {
         self.declare(Declaration {
             depth: self.card.group.depth() as u8,
             max,
             reserved,
-            made_ms: sys::now_ms(),
+            made_ms: self.limit_ms,
             lends: self.lends,
         });
     }

@@ -81,7 +81,7 @@ pub fn describe_neighbours(neighbours: &[Neighbour]) -> String {
     let mut parts: Vec<_> = named.iter().map(ToString::to_string).collect();
     if !rest.is_empty() {
         parts.push(format!(
-            "and {} more with {}",
+            "and {} more, holding {} in all",
             rest.len(),
             rest.iter().map(|other| other.held).sum::<Bytes>()
         ));
@@ -125,9 +125,11 @@ impl Reports {
         let report = file
             .as_ref()
             .and_then(|file| table::glance::<Report>(file, other.slot));
-        report
+        let mut report = report
             .filter(|report| report.token == other.account.token)
-            .unwrap_or_default()
+            .unwrap_or_default();
+        report.usage.follow_clock(crate::sys::boot_time_ms());
+        report
     }
 }
 

@@ -4,7 +4,7 @@ use super::Roster;
 use crate::state::records::Account;
 use crate::{DeviceInfo, GroupKey, LedgerError};
 use cuota_policy::Bytes;
-use cuota_policy::groups::{Bound, Cause, Group, Tree};
+use cuota_policy::groups::{Bound, Cause, Group, Tree, totals};
 use std::fmt;
 
 /// Why a charge does not fit.
@@ -35,7 +35,10 @@ impl fmt::Display for Refusal {
             ..
         } = self;
         if let Some(error) = &self.unrecorded {
-            return write!(f, "{group} is limited to {limit}, and {error}");
+            return write!(
+                f,
+                "{group} is limited to {limit}, and this allocation cannot be counted against that: {error}"
+            );
         }
         let is_device = *group == GroupKey::default() && *limit == self.device.total;
         match self.cause {
@@ -65,6 +68,8 @@ pub struct View {
     pub room: Bytes,
     /// What is left of the nearest reservation that the process is inside.
     pub guaranteed: Bytes,
+    /// Reserved for the process, but held by programs outside cuota, and so not in `guaranteed`.
+    pub taken_by_outsiders: Bytes,
     /// By how much a group is above its limit.
     pub over: Bytes,
     /// This process's part of `over`, to move to the host: what caches cannot make up.
@@ -92,7 +97,22 @@ impl Roster {
         lent: Lent,
         counts: impl Fn(&Account) -> bool,
     ) -> Tree {
-        let mut groups = self.groups_on(device, &counts);
+        let own = self.own.card.token;
+        self.tree_of(device, lent, |account| match account.claim {
+            Bytes(1..) if account.token != own && counts(account) => account.held + account.claim,
+            _ => account.held,
+        })
+    }
+
+    /// The tree on one device, with each account holding what `amount` says.
+    pub fn tree_of(
+        &mut self,
+        device: &DeviceInfo,
+        lent: Lent,
+        amount: impl Fn(&Account) -> Bytes,
+    ) -> Tree {
+        let at = self.resolve(device);
+        let mut groups = self.groups_on(at, &amount);
         for (group, node) in groups
             .iter_mut()
             .zip(&self.layout.nodes)
@@ -102,23 +122,8 @@ impl Roster {
                 && !node.key.covers(self.rules.uid, &self.own.card.group);
         }
         if groups.iter().any(|group| group.total_max.is_some()) {
-            for (id, total) in self
-                .layout
-                .devices
-                .clone()
-                .into_iter()
-                .filter(|(id, _)| *id != device.id)
-            {
-                let unseen = DeviceInfo {
-                    id,
-                    total,
-                    ordinal: None,
-                };
-                let other = self
-                    .own
-                    .seat_of(&unseen)
-                    .map_or(unseen, |seat| self.own.devices[seat]);
-                let there = Tree::new(self.groups_on(&other, &counts), total);
+            for other in (0..self.resolved.len()).filter(|other| *other != at) {
+                let there = Tree::new(self.groups_on(other, &amount), self.resolved[other].0.total);
                 for (index, group) in groups.iter_mut().enumerate() {
                     group.elsewhere += there.figures(index).committed;
                 }
@@ -127,27 +132,111 @@ impl Roster {
         Tree::new(groups, device.total)
     }
 
-    fn groups_on(&mut self, device: &DeviceInfo, counts: &impl Fn(&Account) -> bool) -> Vec<Group> {
-        let known = self
-            .resolved
+    pub fn learn_devices(&mut self, devices: &[DeviceInfo]) {
+        if self.listed != devices {
+            self.listed = devices.to_vec();
+            self.resolved.clear();
+        }
+    }
+
+    /// Every device that is known, starting with `first`.
+    pub fn devices(&self, first: Option<DeviceInfo>) -> Vec<DeviceInfo> {
+        let unseen = self.layout.devices.iter().map(|&(id, total)| DeviceInfo {
+            id,
+            total,
+            ordinal: None,
+        });
+        let mut devices: Vec<DeviceInfo> = Vec::new();
+        for device in first
+            .into_iter()
+            .chain(self.own.devices.iter().chain(&self.listed).copied())
+            .chain(unseen)
+        {
+            if devices.iter().all(|known| known.id != device.id) {
+                devices.push(device);
+            }
+        }
+        devices
+    }
+
+    fn limits_on(&self, devices: &[DeviceInfo]) -> Vec<totals::OnDevice> {
+        devices
+            .iter()
+            .map(|device| (self.layout.groups_on(device), device.total))
+            .collect()
+    }
+
+    /// The device's place in `resolved`.
+    fn resolve(&mut self, device: &DeviceInfo) -> usize {
+        self.resolved
             .iter()
             .position(|(known, _)| known == device)
             .unwrap_or_else(|| {
-                self.resolved.push((*device, self.layout.groups_on(device)));
-                self.resolved.len() - 1
-            });
-        let mut groups = self.resolved[known].1.clone();
-        groups[self.layout.leaf].own = self.own_held(device);
+                let devices = self.devices(Some(*device));
+                let mut limits = self.limits_on(&devices);
+                if self.layout.has_reservations() {
+                    totals::fit_reservations(&mut limits);
+                }
+                self.resolved = devices
+                    .into_iter()
+                    .zip(limits.into_iter().map(|(groups, _)| groups))
+                    .collect();
+                0
+            })
+    }
+
+    /// The groups whose reservations add up to more than their `total_max`, with both amounts.
+    pub fn overbooked(&self) -> Vec<(GroupKey, Bytes, Bytes)> {
+        let limits = self.limits_on(&self.devices(None));
+        let nodes = self.layout.nodes.iter().enumerate();
+        let totals = nodes.filter_map(|(index, node)| {
+            let total = node.total_max()?;
+            Some((node.key.clone(), totals::wanted(&limits, index), total))
+        });
+        totals.filter(|(_, wanted, total)| wanted > total).collect()
+    }
+
+    fn groups_on(&self, at: usize, amount: &impl Fn(&Account) -> Bytes) -> Vec<Group> {
+        let (device, mut groups) = self.resolved[at].clone();
+        if let Some(seat) = self.own.seat_of(&device) {
+            groups[self.layout.leaf].own = amount(&self.own.accounts[seat]);
+        }
         for (entry, account) in self.accounts_on(device.id) {
-            let is_granted = account.claim > Bytes::ZERO && counts(account);
-            groups[entry.node].own += account.held
-                + if is_granted {
-                    account.claim
-                } else {
-                    Bytes::ZERO
-                };
+            groups[entry.node].own += amount(account);
         }
         groups
+    }
+
+    /// What each other process on the device holds, and what it last published.
+    pub fn others_usage(&self, device: &DeviceInfo) -> Vec<(Bytes, crate::Usage)> {
+        let mut reports = super::Reports::default();
+        let here = self
+            .others()
+            .filter(|other| other.device == Some(device.id) && !other.card.is_job);
+        here.map(|other| (other.account.held, reports.of(&other).usage))
+            .collect()
+    }
+
+    /// The part of `guaranteed` that is neither free nor in memory that members could give back.
+    fn taken_by_outsiders(
+        &self,
+        device: &DeviceInfo,
+        guaranteed: Bytes,
+        device_free: Option<Bytes>,
+    ) -> Bytes {
+        let missing = guaranteed - device_free.unwrap_or(Bytes::MAX);
+        if missing == Bytes::ZERO {
+            return missing;
+        }
+        // A movable member's published figures may lag behind what it has just borrowed.
+        let reclaimable =
+            self.others_usage(device)
+                .into_iter()
+                .map(|(held, usage)| match usage.pool {
+                    crate::PoolMode::Movable => held,
+                    _ => usage.cached.min(held),
+                });
+        (missing - reclaimable.sum()).min(self.outside(device, device_free))
     }
 
     pub(super) fn own_held(&self, device: &DeviceInfo) -> Bytes {
@@ -239,6 +328,8 @@ impl Roster {
         let nearest = bounds.iter().min_by_key(|bound| bound.room);
         let allowed = nearest.map_or(Bytes::MAX, |bound| bound.room);
         let guaranteed = tree.guaranteed(self.layout.leaf).min(allowed);
+        let taken_by_outsiders = self.taken_by_outsiders(device, guaranteed, device_free);
+        let guaranteed = guaranteed - taken_by_outsiders;
         let room = allowed
             .min(device_free.unwrap_or(Bytes::MAX))
             .max(guaranteed);
@@ -261,6 +352,7 @@ impl Roster {
             limit: tree.tightest(self.layout.leaf).map(|(_, limit)| limit),
             room,
             guaranteed,
+            taken_by_outsiders,
             over: ceilings
                 .map(|bound| bound.used - bound.limit)
                 .max()

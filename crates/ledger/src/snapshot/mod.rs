@@ -110,6 +110,7 @@ pub struct Waiter {
 pub(crate) type Histories = BTreeMap<(usize, (DeviceId, Bytes)), History>;
 
 pub(crate) fn take(roster: &mut Roster, asked: &[DeviceInfo]) -> Snapshot {
+    roster.learn_devices(asked);
     let histories = histories(roster);
     let mut devices = asked.to_vec();
     // With no driver to ask, history is all that tells of idle devices.

@@ -93,18 +93,24 @@ pub(crate) fn read(desks: &[Desk]) -> Vec<Event> {
     let mut events = Vec::new();
     for desk in desks {
         let Ok(folder) = desk.open() else { continue };
+        // A user's events stay in the order of their lines, even if the wall clock was set back.
+        let mut latest = SystemTime::UNIX_EPOCH;
         for file in FILES.iter().filter_map(|name| folder.read(name).ok()?) {
             let mut raw = Vec::new();
             _ = file.take(2 * MAX_FILE_BYTES).read_to_end(&mut raw);
             events.extend(
                 String::from_utf8_lossy(&raw)
                     .lines()
-                    .filter_map(|line| parse(line, desk.owner)),
+                    .filter_map(|line| parse(line, desk.owner))
+                    .map(|event| {
+                        latest = latest.max(event.time);
+                        (latest, event)
+                    }),
             );
         }
     }
-    events.sort_by_key(|event| event.time);
-    events
+    events.sort_by_key(|(order, _)| *order);
+    events.into_iter().map(|(_, event)| event).collect()
 }
 
 fn parse(line: &str, user: Uid) -> Option<Event> {

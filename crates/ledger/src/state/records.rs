@@ -80,6 +80,8 @@ pub struct Account {
     pub claim: Bytes,
     /// With the token, orders claims. Microseconds since 1970.
     pub ticket: u64,
+    /// The part of `held` that the driver has not given yet, and that no peak may count.
+    pub unconfirmed: Bytes,
 }
 
 /// Who a member is.

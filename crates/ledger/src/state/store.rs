@@ -22,28 +22,7 @@ pub const CONFIGURED: &str = "configured.toml";
 
 const MAX_GROUPS: usize = 1024;
 
-/// Sets the fields of `limits` that are given, and keeps the others. A `min` or `low` of `max` is
-/// none. It has reached every running process by the time this returns.
-pub fn set_group(settings: &Settings, path: &GroupPath, mut limits: GroupLimits) -> Result<()> {
-    limits.max_set_at_ms = limits.max.is_some().then(sys::now_ms);
-    change(settings, |groups| {
-        if groups.len() >= MAX_GROUPS && !groups.contains_key(path) {
-            return Err(LedgerError::new(format_args!(
-                "a user has at most {MAX_GROUPS} standing groups"
-            )));
-        }
-        let entry = groups.entry(path.clone()).or_default();
-        *entry = limits.over(entry);
-        Ok(())
-    })
-}
-
-/// Forgets what was set on this group, but not on those below it. `false` if nothing was.
-pub fn remove_group(settings: &Settings, path: &GroupPath) -> Result<bool> {
-    change(settings, |groups| Ok(groups.remove(path).is_some()))
-}
-
-fn change<T>(settings: &Settings, edit: impl FnOnce(&mut Groups) -> Result<T>) -> Result<T> {
+pub fn change<T>(settings: &Settings, edit: impl FnOnce(&mut Groups) -> Result<T>) -> Result<T> {
     let state = State::find_or_make(settings.state_path(), settings.uid())?;
     let folder = state.own_desk()?.open()?;
     let _turn = Turn::take(&folder, Duration::from_secs(2))?;
@@ -52,6 +31,11 @@ fn change<T>(settings: &Settings, edit: impl FnOnce(&mut Groups) -> Result<T>) -
         None => spare(settings).unwrap_or_default(),
     };
     let outcome = edit(&mut groups)?;
+    if groups.len() > MAX_GROUPS {
+        return Err(LedgerError::new(format_args!(
+            "a user has at most {MAX_GROUPS} standing groups"
+        )));
+    }
     write(&folder, STORED, &groups)?;
     state.announce_change()?;
     // Only a precaution, and homes can be read-only.

@@ -133,6 +133,14 @@ pub fn now_ms() -> u64 {
     since_epoch().as_millis() as u64
 }
 
+/// The wall clock less the monotonic one. It changes only when the wall clock is stepped.
+pub fn boot_time_ms() -> u64 {
+    let up = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    since_epoch()
+        .saturating_sub(up.try_into().unwrap_or_default())
+        .as_millis() as u64
+}
+
 pub fn time_of(ms: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(ms)
 }

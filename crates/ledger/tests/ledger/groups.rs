@@ -60,7 +60,6 @@ fn a_changed_limit_applies_to_the_very_next_charge() {
     let machine = Machine::new();
     let variables = "CUOTA_GROUP=g CUOTA_GROUP_MAX=50M";
     let local = machine.member(variables);
-    std::thread::sleep(Duration::from_millis(50));
     assert!(local.charge(80).is_err());
     machine.set("g", "max=90M");
     assert_eq!(local.charge(80), Ok(()));
@@ -132,7 +131,11 @@ fn peaks_and_counts_outlast_the_members_and_leave_out_the_dead() {
     machine.set("lab", "max=100M");
     let local = machine.member("CUOTA_GROUP=lab/a");
     drop(machine.process("CUOTA_GROUP=lab/b").holding(40));
+    // The driver refuses the first charge, so it is in no peak.
+    local.charge(90).unwrap();
+    local.refund(90);
     local.charge(50).unwrap();
+    local.member.confirm(local.seat, mib(50));
     let refusal = local.member.charge(local.seat, mib(60), None).unwrap_err();
     local
         .member
@@ -252,4 +255,40 @@ fn a_group_of_1024_members_adds_up_and_forgets_those_that_end() {
     );
     crowd.truncate(1);
     eventually("the shares come back", || local.room() == mib(2000 - 128));
+}
+
+#[test]
+fn a_min_that_adds_up_to_more_than_a_total_is_refused_and_changes_nothing() {
+    let machine = Machine::new();
+    machine.machine_file("[users.default]\ntotal_max = '160M'");
+    let set = |group: &str, fields| {
+        let (path, limits) = (group.parse().unwrap(), crate::harness::limits(fields));
+        cuota_ledger::set_standing_group(
+            &machine.settings(""),
+            &path,
+            limits,
+            &[device(0), device(1)],
+        )
+        .map_err(|error| error.to_string())
+    };
+    let error = set("a", "min=120M").unwrap_err();
+    assert!(
+        error.starts_with("reservations would add up to 240 MiB, and user")
+            && error.ends_with("160 MiB over all devices"),
+        "{error}"
+    );
+    assert_eq!(set("a", "min=60M"), Ok(()));
+    assert!(set("b", "min=21M").is_err());
+    assert_eq!(machine.group("/").promised, mib(60));
+    assert_eq!(set("b", "min=20M"), Ok(()));
+}
+
+#[test]
+fn mins_from_a_file_shrink_to_fit_the_total() {
+    let machine = Machine::new();
+    machine.user_file("[groups.a]\ntotal_max = '160M'\nmin = '120M'");
+    let outsider = machine.member("");
+    assert_eq!(outsider.room(), mib(880));
+    outsider.member.seat(device(1)).unwrap();
+    assert_eq!(outsider.room(), mib(920));
 }

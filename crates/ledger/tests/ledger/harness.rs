@@ -14,8 +14,6 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
-/// After this long without a sign, a member takes a neighbour to be stopped.
-pub const NEIGHBOUR_PATIENCE: Duration = Duration::from_millis(1300);
 
 pub fn mib(count: u64) -> Bytes {
     Bytes::mib(count)
@@ -36,16 +34,6 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     while !holds() {
         assert!(start.elapsed() < PATIENCE, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(5));
-    }
-}
-
-/// Makes a request, and repeats it only if its refusal took long enough to mean a late answer.
-#[track_caller]
-pub fn with_neighbours_help(mut is_granted: impl FnMut() -> bool) {
-    let start = Instant::now();
-    if !is_granted() {
-        assert!(start.elapsed() >= NEIGHBOUR_PATIENCE, "it was refused");
-        eventually("a late neighbour helps", is_granted);
     }
 }
 
@@ -266,7 +254,7 @@ impl Process {
     /// Charges what a neighbour must first give up.
     #[track_caller]
     pub fn insist(&mut self, count: u64) {
-        with_neighbours_help(|| self.ask(&format!("insist {count}")) == "ok");
+        self.run(&format!("insist {count}"));
     }
 
     fn signal(&self, signal: i32) {

@@ -59,14 +59,21 @@ fn inside_a_reservation_the_room_moves_only_with_the_jobs_own_use() {
     job.reserve(&[share(0, 300)]).unwrap().unwrap();
     let inside = machine.member(&format!("CUOTA_GROUP={}", job.group()));
     inside.charge(100).unwrap();
+    inside.member.confirm(inside.seat, mib(100));
     let _neighbour = machine.process("").holding(700);
-    for free in [900, 200, 50] {
+    for free in [900, 200] {
         let view = inside.member.view(inside.seat, Some(mib(free)));
         assert_eq!(
             (view.limit, view.room, view.guaranteed),
             (Some(mib(300)), mib(200), mib(200))
         );
     }
+    // Of the 1000 MiB, members hold 800, so with 50 free a program outside cuota holds 150.
+    let view = inside.member.view(inside.seat, Some(mib(50)));
+    assert_eq!(
+        (view.room, view.guaranteed, view.taken_by_outsiders),
+        (mib(50), mib(50), mib(150))
+    );
     drop(inside);
     assert_eq!(
         job.totals()
@@ -148,7 +155,7 @@ fn of_a_job_and_a_process_that_race_for_the_device_exactly_one_wins() {
             (reserving.join().unwrap(), charged)
         });
         assert_ne!(reserved, charged);
-        process.refund(400);
+        process.refund(if charged { 400 } else { 0 });
     }
 }
 
@@ -162,4 +169,22 @@ fn a_waiter_shows_when_it_last_looked() {
     assert_eq!(last_seen(), first);
     waiter.room(device(0), None);
     assert!(last_seen() > first);
+}
+
+#[test]
+fn a_process_on_the_wrong_device_can_tell_where_its_reservation_is() {
+    let machine = Machine::new();
+    let job = job(&machine, "");
+    job.reserve(&[share(1, 300)]).unwrap().unwrap();
+    let inside = machine.member(&format!("CUOTA_GROUP={}", job.group()));
+    assert_eq!(
+        inside.member.reserved_elsewhere(inside.seat),
+        [(device(1).id, mib(300))]
+    );
+    assert_eq!(
+        inside
+            .member
+            .reserved_elsewhere(inside.member.seat(device(1)).unwrap()),
+        []
+    );
 }

@@ -1,5 +1,4 @@
 use crate::harness::{Machine, eventually, mib};
-use std::process::Command;
 
 const GROUP: &str = "CUOTA_GROUP=g CUOTA_GROUP_MAX=100M";
 
@@ -65,32 +64,6 @@ fn a_program_may_close_every_descriptor_and_reuse_the_numbers() {
     process.run("charge 30");
     assert_eq!(machine.group("g").current, mib(100));
     assert_eq!(std::fs::read(machine.root().join("decoy")).unwrap(), []);
-}
-
-#[test]
-fn members_with_the_same_pid_in_separate_namespaces_are_told_apart() {
-    let unshare = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"];
-    if !Command::new(unshare[0])
-        .args(&unshare[1..])
-        .arg("true")
-        .status()
-        .is_ok_and(|status| status.success())
-    {
-        return eprintln!("skipped: cannot make a PID namespace");
-    }
-    let machine = Machine::new();
-    let [first, mut second] =
-        [30, 50].map(|count| machine.launch(&unshare, GROUP).joined().holding(count));
-    assert_eq!(second.ask("room"), "20 MiB");
-    let pids: Vec<_> = machine
-        .snapshot()
-        .members
-        .iter()
-        .map(|member| member.pid.unwrap())
-        .collect();
-    assert!(pids[0] != pids[1] && !pids.contains(&1), "{pids:?}");
-    drop(first);
-    eventually("the share comes back", || second.ask("room") == "50 MiB");
 }
 
 #[test]

@@ -10,4 +10,3 @@ mod lifecycle;
 mod races;
 mod requests;
 mod settings;
-mod users;

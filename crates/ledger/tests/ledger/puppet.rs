@@ -16,8 +16,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub const ROOT: &str = "PUPPET_ROOT";
 pub const VARIABLES: &str = "PUPPET_VARIABLES";
-/// After this long, a member takes a rival whose claim is unsettled to be stopped.
-const CLAIM_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A debug build aborts if a descriptor is closed under it in the moment that it has one open.
 static KEEPING_HOUSE: parking_lot::FairMutex<()> = parking_lot::FairMutex::new(());
@@ -244,17 +242,16 @@ impl Heap {
         loop {
             let _busy = KEEPING_HOUSE.lock();
             let mut requests = self.member.wait(Duration::from_millis(100));
-            for request in requests.kinds() {
+            requests.serve(|request| {
                 match request {
                     Request::Trim => self.give_back(|usage| std::mem::take(&mut usage.cached)),
                     Request::Compact => self.give_back(|usage| std::mem::take(&mut usage.sparse)),
                     Request::Evict { bytes, .. } => self.evict(bytes),
-                    _ if self.usage.lock().unwrap().pool != PoolMode::Movable => {
-                        requests.fail(request)
-                    }
+                    _ if self.usage.lock().unwrap().pool != PoolMode::Movable => return false,
                     _ => self.change(|usage| usage.suspended = request == Request::Suspend),
                 }
-            }
+                true
+            });
             self.member.answer(requests);
             self.evict(self.member.view(self.seat, None).to_evict);
         }
@@ -329,7 +326,7 @@ impl Heap {
         }
     }
 
-    /// Replies with a `1` for each round won, an `L` for each lost late, and a `0` for the rest.
+    /// Replies with a `1` for each round won, and a `0` for the rest.
     fn race(&self, side: usize, rounds: u64, bytes: Bytes) -> Outcome<String> {
         let file = std::fs::File::options()
             .read(true)
@@ -360,17 +357,11 @@ impl Heap {
         };
         let round = |_| {
             meet();
-            let start = Instant::now();
             let won = self.member.charge(self.seat, bytes, None).is_ok();
-            let was_late = start.elapsed() >= CLAIM_PATIENCE;
             meet();
             self.member
                 .refund(self.seat, if won { bytes } else { Bytes::ZERO });
-            match (won, was_late) {
-                (true, _) => '1',
-                (false, true) => 'L',
-                (false, false) => '0',
-            }
+            if won { '1' } else { '0' }
         };
         Ok((0..rounds).map(round).collect())
     }

@@ -15,12 +15,7 @@ fn of_two_processes_racing_for_more_than_half_exactly_one_wins_in_each_of_100_00
     let [first, second] = racers.each_mut().map(|racer| racer.reply());
     let rounds = first.chars().zip(second.chars());
     assert_eq!(rounds.clone().count(), 100_000);
-    // Both may lose only where the scheduler kept one from settling its claim in time.
-    let irregular: Vec<_> = rounds.filter(|(a, b)| (*a == '1') == (*b == '1')).collect();
-    assert!(
-        irregular.len() <= 10 && irregular.iter().all(|(a, b)| [*a, *b].contains(&'L')),
-        "{irregular:?}"
-    );
+    assert_eq!(rounds.filter(|(a, b)| a == b).count(), 0);
     assert!(first.contains('1') && second.contains('1'));
 }
 

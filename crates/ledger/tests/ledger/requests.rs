@@ -1,4 +1,4 @@
-use crate::harness::{Machine, NEIGHBOUR_PATIENCE, PATIENCE, device, eventually, mib};
+use crate::harness::{Machine, PATIENCE, device, eventually, mib};
 use cuota_ledger::{Outcome, Request, Target};
 use std::time::{Duration, Instant};
 
@@ -36,15 +36,9 @@ fn a_neighbour_compacts_when_its_cache_is_not_enough() {
     neighbour.run("sparse 30");
     neighbour.run("cache 10");
     let mut asker = machine.process(GROUP);
-    let start = Instant::now();
     asker.insist(30);
-    if start.elapsed() < NEIGHBOUR_PATIENCE {
-        assert_eq!(machine.group("g").current, mib(100));
-        asker.insist(30);
-    } else {
-        // A late neighbour has been asked to compact already, and is not waited for until it stirs.
-        eventually("it compacts", || asker.ask("insist 30") == "ok");
-    }
+    assert_eq!(machine.group("g").current, mib(100));
+    asker.insist(30);
 }
 
 #[test]
@@ -225,8 +219,51 @@ fn equal_evictions_add_up_and_a_borrower_that_stalls_after_beginning_is_given_up
             });
         }
         eventually("both have asked", || {
-            borrower.member.wait(Duration::ZERO).kinds().count() == 2
+            let mut count = 0;
+            borrower.member.wait(Duration::ZERO).serve(|_| {
+                count += 1;
+                false
+            });
+            count == 2
         });
     });
     assert!(start.elapsed() < PATIENCE);
+}
+
+#[test]
+fn a_request_that_was_skipped_or_panicked_answers_failed() {
+    let machine = Machine::new();
+    let member = &machine.member("").member;
+    let outcome = |serve: fn(&mut cuota_ledger::Requests)| {
+        std::thread::scope(|scope| {
+            let asking = scope.spawn(|| {
+                machine.observer().send(
+                    &Target::Pid(std::process::id()),
+                    Request::Suspend,
+                    PATIENCE,
+                )
+            });
+            let mut requests = member.wait(PATIENCE);
+            _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| serve(&mut requests)));
+            member.answer(requests);
+            asking.join().unwrap().unwrap()[0].outcome
+        })
+    };
+    assert_eq!(outcome(|_| {}), Outcome::Failed);
+    assert_eq!(
+        outcome(|requests| requests.serve(|_| panic!("planted"))),
+        Outcome::Failed
+    );
+    assert_eq!(outcome(|requests| requests.serve(|_| true)), Outcome::Done);
+}
+
+#[test]
+fn a_member_that_cannot_be_evicted_is_not_shown_a_loan() {
+    let machine = Machine::new();
+    machine.set("owner", "min=600M lend=true");
+    let (local, mut usage) = (machine.member(MOVABLE), cuota_ledger::Usage::default());
+    assert!(local.room() >= mib(1000));
+    usage.relocation.stuck_reason = 1;
+    local.member.publish(local.seat, &usage);
+    assert_eq!(local.room(), mib(400));
 }

@@ -5,6 +5,7 @@ pub mod eviction;
 mod protection;
 #[cfg(test)]
 mod tests;
+pub mod totals;
 
 use crate::Bytes;
 use serde::Serialize;
@@ -220,6 +221,11 @@ impl Tree {
     fn nearest_reservation(&self, leaf: usize) -> Option<usize> {
         let mut around = std::iter::successors(Some(leaf), |index| self.groups[*index].parent);
         around.find(|index| self.groups[*index].has_min())
+    }
+
+    /// The size of the nearest reservation around `leaf`.
+    pub fn reservation(&self, leaf: usize) -> Option<Bytes> {
+        Some(self.figures[self.nearest_reservation(leaf)?].min)
     }
 
     /// What is left of the nearest reservation around `leaf`.

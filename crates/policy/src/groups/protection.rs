@@ -5,15 +5,32 @@ use crate::Bytes;
 
 /// Each group's effective `min`: admitted jobs first, then the administrator's, then users' claims.
 pub(super) fn mins(groups: &[Group], capacity: Bytes) -> Vec<Bytes> {
-    let imposed = |index: usize| groups[index].min.filter(|_| groups[index].is_imposed);
-    let first = share(groups, capacity, |index| {
-        (imposed(index), groups[index].reserved)
-    });
+    over_imposed(groups, capacity, &imposed_mins(groups, capacity))
+}
+
+/// The effective `min`s with only admitted jobs, with the administrator's too, and with everybody's.
+pub(super) fn tiers(groups: &[Group], capacity: Bytes) -> [Vec<Bytes>; 3] {
+    let admitted = share(groups, capacity, |index| (None, groups[index].reserved));
+    let imposed = imposed_mins(groups, capacity);
+    let all = over_imposed(groups, capacity, &imposed);
+    [admitted, imposed, all]
+}
+
+fn imposed_mins(groups: &[Group], capacity: Bytes) -> Vec<Bytes> {
     share(groups, capacity, |index| {
-        (
-            groups[index].min,
-            imposed(index).map_or(groups[index].reserved, |_| first[index]),
-        )
+        let group = &groups[index];
+        (group.min.filter(|_| group.is_imposed), group.reserved)
+    })
+}
+
+fn over_imposed(groups: &[Group], capacity: Bytes, imposed: &[Bytes]) -> Vec<Bytes> {
+    share(groups, capacity, |index| match groups[index] {
+        Group {
+            min: min @ Some(_),
+            is_imposed: true,
+            ..
+        } => (min, imposed[index]),
+        Group { min, reserved, .. } => (min, reserved),
     })
 }
 
@@ -71,7 +88,7 @@ struct Claim {
     whole: Bytes,
 }
 
-fn portion(claim: Bytes, all_claims: Bytes, budget: Bytes) -> Bytes {
+pub(super) fn portion(claim: Bytes, all_claims: Bytes, budget: Bytes) -> Bytes {
     if all_claims <= budget {
         claim
     } else {

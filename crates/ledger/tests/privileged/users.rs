@@ -7,34 +7,23 @@ use std::os::unix::fs::{MetadataExt, chown};
 const ANA: u32 = 61_001;
 const BO: u32 = 61_002;
 
-fn machine_as_root() -> Option<Machine> {
-    let is_root = cuota_ledger::current_user() == 0;
-    is_root.then(Machine::new).or_else(|| {
-        eprintln!("skipped: needs root");
-        None
-    })
-}
-
-fn shared(config: &str) -> Option<Machine> {
-    let machine = machine_as_root()?;
+fn shared(config: &str) -> Machine {
+    let machine = Machine::new();
     cuota_ledger::set_up_machine(machine.root()).unwrap();
     machine.machine_file(config);
-    Some(machine)
+    machine
 }
 
-fn shell(machine: &Machine, uid: u32, variables: &str) -> Process {
+pub fn shell(machine: &Machine, uid: u32, variables: &str) -> Process {
     let mut process = machine.launch(&[], variables);
     process.run(&format!("become {uid}"));
     process
 }
 
-#[test]
-fn a_users_limit_covers_all_their_groups_and_a_machines_group_all_its_users() {
-    let Some(machine) = shared(
+pub fn a_users_limit_covers_all_their_groups_and_a_machines_group_all_its_users() {
+    let machine = shared(
         "[users.default]\nmax = '300M'\n[users.61002]\nmax = '50%'\n[groups.lab]\nmax = '400M'",
-    ) else {
-        return;
-    };
+    );
     let _private = shell(&machine, ANA, "CUOTA_GROUP=mine")
         .joined()
         .holding(100);
@@ -62,11 +51,8 @@ fn a_users_limit_covers_all_their_groups_and_a_machines_group_all_its_users() {
     );
 }
 
-#[test]
-fn no_user_can_limit_another_or_reserve_past_their_own_limit() {
-    let Some(machine) = shared("[users.61001]\nmax = '300M'") else {
-        return;
-    };
+pub fn no_user_can_limit_another_or_reserve_past_their_own_limit() {
+    let machine = shared("[users.61001]\nmax = '300M'");
     let mut bo = shell(&machine, BO, "CUOTA_GROUP=g").joined();
     machine.write("user-61001.toml", "[groups.big]\nmin = '900M'");
     let mut ana = shell(&machine, ANA, "CUOTA_GROUP=g CUOTA_GROUP_MAX=1M").joined();
@@ -74,9 +60,8 @@ fn no_user_can_limit_another_or_reserve_past_their_own_limit() {
     assert_eq!(bo.ask("room"), "700 MiB");
 }
 
-#[test]
-fn a_state_folder_of_ones_own_does_not_escape_the_machines_groups() {
-    let Some(machine) = shared("") else { return };
+pub fn a_state_folder_of_ones_own_does_not_escape_the_machines_groups() {
+    let machine = shared("");
     machine.set("/", "max=100M");
     let variables = format!(
         "CUOTA_STATE_DIR={}",
@@ -88,9 +73,8 @@ fn a_state_folder_of_ones_own_does_not_escape_the_machines_groups() {
     );
 }
 
-#[test]
-fn anyone_may_ask_for_a_cache_and_only_the_owner_or_root_may_suspend() {
-    let Some(machine) = shared("") else { return };
+pub fn anyone_may_ask_for_a_cache_and_only_the_owner_or_root_may_suspend() {
+    let machine = shared("");
     let target = shell(&machine, ANA, "CUOTA_POOL=movable").joined();
     let send =
         |uid, request| shell(&machine, uid, "").ask(&format!("send {request} {}", target.pid()));
@@ -102,13 +86,9 @@ fn anyone_may_ask_for_a_cache_and_only_the_owner_or_root_may_suspend() {
     assert_eq!([send(ANA, "suspend"), send(0, "suspend")], ["Done", "Done"]);
 }
 
-#[test]
-fn a_reservation_is_taken_back_from_another_user() {
-    let Some(machine) =
-        shared("[groups.lab]\nmax = '100M'\n[groups.'lab/owner']\nmin = '60M'\nlend = true")
-    else {
-        return;
-    };
+pub fn a_reservation_is_taken_back_from_another_user() {
+    let machine =
+        shared("[groups.lab]\nmax = '100M'\n[groups.'lab/owner']\nmin = '60M'\nlend = true");
     let mut borrower = shell(&machine, ANA, "CUOTA_GROUP=lab CUOTA_POOL=movable").joined();
     borrower.run("borrow 100");
     shell(&machine, BO, "CUOTA_GROUP=lab/owner")
@@ -117,11 +97,8 @@ fn a_reservation_is_taken_back_from_another_user() {
     assert_eq!(borrower.ask("evicted"), "60 MiB");
 }
 
-#[test]
-fn whatever_a_user_does_to_their_own_files_the_others_go_on() {
-    let Some(machine) = shared("[groups.lab]\nmax = '100M'") else {
-        return;
-    };
+pub fn whatever_a_user_does_to_their_own_files_the_others_go_on() {
+    let machine = shared("[groups.lab]\nmax = '100M'");
     let ana = shell(&machine, ANA, "CUOTA_GROUP=lab").joined().holding(30);
     let mut bo = shell(&machine, BO, "CUOTA_GROUP=lab").joined();
     let maps = fs::read_to_string(format!("/proc/{}/maps", bo.pid())).unwrap();
@@ -138,11 +115,8 @@ fn whatever_a_user_does_to_their_own_files_the_others_go_on() {
     }
 }
 
-#[test]
-fn taking_the_name_of_a_users_folder_does_not_lock_them_out() {
-    let Some(machine) = shared("[users.default]\nmax = '100M'") else {
-        return;
-    };
+pub fn taking_the_name_of_a_users_folder_does_not_lock_them_out() {
+    let machine = shared("[users.default]\nmax = '100M'");
     let squatted = machine.state().join("user-61001");
     fs::create_dir(&squatted).unwrap();
     chown(&squatted, Some(BO), None).unwrap();
@@ -151,11 +125,8 @@ fn taking_the_name_of_a_users_folder_does_not_lock_them_out() {
     assert_eq!(fs::read_dir(squatted).unwrap().count(), 0);
 }
 
-#[test]
-fn a_state_folder_that_someone_else_planted_is_refused() {
-    let Some(machine) = machine_as_root() else {
-        return;
-    };
+pub fn a_state_folder_that_someone_else_planted_is_refused() {
+    let machine = Machine::new();
     fs::create_dir(machine.state()).unwrap();
     chown(machine.state(), Some(BO), None).unwrap();
     assert!(
@@ -166,11 +137,8 @@ fn a_state_folder_that_someone_else_planted_is_refused() {
     assert_eq!(fs::read_dir(machine.state()).unwrap().count(), 0);
 }
 
-#[test]
-fn a_containers_root_keeps_its_account_in_the_state_of_the_user_it_acts_for() {
-    let Some(machine) = machine_as_root() else {
-        return;
-    };
+pub fn a_containers_root_keeps_its_account_in_the_state_of_the_user_it_acts_for() {
+    let machine = Machine::new();
     let variables = format!(
         "CUOTA_GROUP=g CUOTA_STATE_DIR={}",
         machine.root().join("var/tmp/anas").display()
@@ -191,31 +159,23 @@ fn a_containers_root_keeps_its_account_in_the_state_of_the_user_it_acts_for() {
     assert_eq!(container.ask("room"), "0 B");
 }
 
-#[test]
-fn a_user_who_is_root_in_a_container_shares_their_own_state() {
-    let Some(machine) = machine_as_root() else {
-        return;
-    };
+pub fn a_user_who_is_root_in_a_container_shares_their_own_state() {
+    let machine = Machine::new();
     let variables = format!(
         "CUOTA_GROUP=g CUOTA_GROUP_MAX=100M CUOTA_STATE_DIR={}",
         machine.root().join("var/tmp/anas").display()
     );
     let mut host = shell(&machine, ANA, &variables).joined();
     let mut container = shell(&machine, ANA, &variables);
-    if container.ask("become-root-in-a-namespace") != "ok" {
-        return eprintln!("skipped: cannot make a user namespace");
-    }
+    container.run("become-root-in-a-namespace");
     let mut container = container.joined().holding(80);
     container.run("cache 30");
     assert_eq!(host.ask("room"), "20 MiB");
     host.insist(50);
 }
 
-#[test]
-fn running_members_move_over_when_the_machine_is_set_up() {
-    let Some(machine) = machine_as_root() else {
-        return;
-    };
+pub fn running_members_move_over_when_the_machine_is_set_up() {
+    let machine = Machine::new();
     let _members = [ANA, BO].map(|uid| shell(&machine, uid, "").joined().holding(10));
     assert_eq!(machine.snapshot().members.len(), 0);
     for _ in 0..2 {
@@ -225,11 +185,8 @@ fn running_members_move_over_when_the_machine_is_set_up() {
     eventually("both are seen", || machine.group("/").current == mib(20));
 }
 
-#[test]
-fn a_users_min_cannot_shrink_the_administrators() {
-    let Some(machine) = shared("[groups.serving]\nmin = '250M'") else {
-        return;
-    };
+pub fn a_users_min_cannot_shrink_the_administrators() {
+    let machine = shared("[groups.serving]\nmin = '250M'");
     shell(&machine, ANA, "").run("set hog min=100%");
     assert_eq!(
         shell(&machine, BO, "CUOTA_GROUP=serving")
@@ -239,9 +196,8 @@ fn a_users_min_cannot_shrink_the_administrators() {
     );
 }
 
-#[test]
-fn a_departed_users_reservation_ends_for_running_members_too() {
-    let Some(machine) = shared("") else { return };
+pub fn a_departed_users_reservation_ends_for_running_members_too() {
+    let machine = shared("");
     shell(&machine, ANA, "").run("set g min=400M");
     let mut bo = shell(&machine, BO, "CUOTA_GROUP_MAX=900M").joined();
     assert_eq!(bo.ask("room"), "600 MiB");
@@ -249,9 +205,8 @@ fn a_departed_users_reservation_ends_for_running_members_too() {
     eventually("it is forgotten", || bo.ask("room") == "900 MiB");
 }
 
-#[test]
-fn damage_to_the_machines_groups_is_not_taken_for_no_limit() {
-    let Some(machine) = shared("") else { return };
+pub fn damage_to_the_machines_groups_is_not_taken_for_no_limit() {
+    let machine = shared("");
     machine.set("lab", "max=1M");
     fs::write(machine.file("groups.toml"), "[groups").unwrap();
     assert!(
@@ -261,9 +216,8 @@ fn damage_to_the_machines_groups_is_not_taken_for_no_limit() {
     );
 }
 
-#[test]
-fn a_users_clutter_hides_no_limit_and_costs_others_little() {
-    let Some(machine) = shared("") else { return };
+pub fn a_users_clutter_hides_no_limit_and_costs_others_little() {
+    let machine = shared("");
     machine.set("lab", "max=100M");
     for count in 0..9000 {
         fs::write(machine.state().join(format!("stray-{count}")), "").unwrap();

@@ -3,9 +3,10 @@
 
 use crate::abi::{Outcome, Ptr, Status};
 use crate::account::Look;
+use crate::boundary::{self, Arrival};
 use crate::reclaim::OWN_PATIENCE;
 use crate::shim::{GATE, Shim};
-use crate::{dispatch, eviction, housekeeper, tls, usage};
+use crate::{dispatch, eviction, housekeeper, nested_free, tls, usage};
 use cuota_heap::{Obstacle, Patience, Trouble};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::classes::Class;
@@ -68,7 +69,16 @@ pub struct cuota_class_stats_t {
 }
 
 fn with_shim(body: impl FnOnce(&'static Shim) -> Outcome) -> c_int {
-    dispatch::guarded(|| body(Shim::get().ok_or(Status::NOT_INITIALIZED)?)).0 as c_int
+    let status = boundary::enter(|arrival| match arrival {
+        Arrival::FromProgram => dispatch::guarded(|| {
+            let shim = Shim::get().ok_or(Status::NOT_INITIALIZED)?;
+            nested_free::complete(shim);
+            body(shim)
+        }),
+        // This thread may hold a lock that the call needs.
+        Arrival::FromDriver | Arrival::Interrupting => Status::NOT_READY,
+    });
+    status.0 as c_int
 }
 
 /// Writes as much of `value` as the caller's version of the structure has, and zeros beyond ours.

@@ -1,11 +1,28 @@
 //! From an exported function to its handler. No panic gets past here.
 
 use crate::abi::{Outcome, Status};
+use crate::boundary::{self, Arrival};
 use crate::shim::{GATE, Shim};
 use crate::table::{Entry, Function};
-use crate::{eviction, interpose, lifecycle, tls};
-use cuota_heap::{Pass, Thread};
+use crate::{eviction, interpose, lifecycle, nested_free, tls};
+use cuota_heap::{Pass, Thread, poll_until};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+/// Calls that would give the driver back a pooled block, or something that the library still uses.
+const RELEASES: [&str; 9] = [
+    "cuMemFree",
+    "cuMemFreeAsync",
+    "cuMemPoolDestroy",
+    "cuIpcCloseMemHandle",
+    "cuCtxDestroy",
+    "cuCtxDetach",
+    "cuGreenCtxDestroy",
+    "cuDevicePrimaryCtxRelease",
+    "cuDevicePrimaryCtxReset",
+];
+/// How long a call from a signal handler waits for the gate, which its own thread may have closed.
+const INTERRUPTING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A call that the program has made.
 pub struct Request<'a> {
@@ -54,19 +71,23 @@ pub fn guarded(body: impl FnOnce() -> Outcome) -> Status {
     catch_unwind(AssertUnwindSafe(body)).map_or(Status::UNKNOWN, Status::from)
 }
 
-fn is_bystander() -> bool {
-    tls::local().forwarding.get() || interpose::is_spare_copy()
-}
-
 pub fn early(
     entry: Entry,
     forward: &dyn Fn() -> Status,
     handler: &dyn Fn(&Request) -> Outcome,
 ) -> Status {
-    if is_bystander() {
-        return forward();
-    }
-    guarded(|| handler(&Request { entry, forward }))
+    boundary::enter(|arrival| {
+        let is_handled = match arrival {
+            Arrival::FromProgram => true,
+            Arrival::FromDriver => false,
+            // A look-up takes no lock, and must never hand out the driver's own function.
+            Arrival::Interrupting => entry.name() == "cuGetProcAddress",
+        };
+        match is_handled && !interpose::is_spare_copy() {
+            true => guarded(|| handler(&Request { entry, forward })),
+            false => forward(),
+        }
+    })
 }
 
 pub fn hooked(
@@ -74,21 +95,64 @@ pub fn hooked(
     forward: &dyn Fn() -> Status,
     handler: &dyn Fn(&Call) -> Outcome,
 ) -> Status {
-    if is_bystander() || lifecycle::forked() {
-        return forward();
-    }
-    guarded(|| match Shim::get_or_start()? {
-        Some(shim) => handler(&Call {
-            entry,
-            shim,
-            thread: tls::local().thread(),
-            forward,
+    boundary::enter(|arrival| match arrival {
+        _ if interpose::is_spare_copy() || lifecycle::forked() => forward(),
+        Arrival::FromDriver => forward(),
+        Arrival::Interrupting => interrupting(entry, forward),
+        Arrival::FromProgram => guarded(|| {
+            let Some(shim) = Shim::get_or_start()? else {
+                return forward().ok();
+            };
+            nested_free::complete(shim);
+            let call = Call {
+                entry,
+                shim,
+                thread: tls::local().thread(),
+                forward,
+            };
+            let outcome = handler(&call);
+            if outcome == Err(Status::OUT_OF_MEMORY) {
+                call.trace_out_of_memory();
+            }
+            outcome
         }),
-        None => forward().ok(),
     })
 }
 
-/// The whole cost of a launch, when nothing is going on.
+/// Serves a call without a lock or an allocation. What the program releases is left for the end of the
+/// process to release. Any other call goes to the driver, once no memory is being moved.
+#[cold]
+fn interrupting(entry: Entry, forward: &dyn Fn() -> Status) -> Status {
+    if RELEASES.contains(&entry.name()) {
+        return Status::SUCCESS;
+    }
+    let Some(thread) = tls::local().known_thread() else {
+        return forward();
+    };
+    let mut inside = None;
+    let entered = poll_until(Instant::now() + INTERRUPTING_TIMEOUT, || {
+        inside = GATE.try_enter(thread);
+        inside.is_some() || (thread.is_inside() && !GATE.is_closed()) || GATE.trouble().is_some()
+    });
+    match entered && GATE.trouble().is_none() {
+        true => forward(),
+        false => Status::NOT_READY,
+    }
+}
+
+/// Tries the fast path of an allocation or a free. Only the free has a cancellation point, in its wait
+/// for the device, so only the free pays for that guard.
+#[inline(always)]
+pub fn fast(entry: Entry, attempt: impl FnOnce() -> Option<Status>) -> Option<Status> {
+    let attempt = |arrival| (arrival != Arrival::Interrupting).then(attempt)?;
+    match entry {
+        Entry::cuMemAlloc_v2 => boundary::marked(attempt),
+        _ => boundary::enter(attempt),
+    }
+}
+
+/// The whole cost of a launch, when nothing is going on. It needs no guard: it holds no lock, and a
+/// thread that is cancelled in the driver leaves the gate when it ends.
 #[inline]
 pub fn open_gate(entry: Entry) -> Option<(Function, Pass<'static>)> {
     let (thread, function) = (tls::local().known_thread()?, entry.next_if_known()?);
@@ -97,9 +161,9 @@ pub fn open_gate(entry: Entry) -> Option<(Function, Pass<'static>)> {
 
 pub fn gated(entry: Entry, forward: &dyn Fn() -> Status) -> Status {
     let local = tls::local();
-    // The fast path does not note that it is forwarding, so being inside the gate stands for that.
-    if local.known_thread().is_some_and(Thread::is_inside) && !local.forwarding.replace(true) {
-        let status = forward();
+    if boundary::arrival() == Arrival::FromProgram && local.is_in_driver() {
+        local.forwarding.set(true);
+        let status = boundary::without_cancellation(forward);
         local.forwarding.set(false);
         return status;
     }

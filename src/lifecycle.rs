@@ -1,29 +1,22 @@
 //! `fork`, exit, and the library's own threads.
 
+mod exit;
+
+pub use exit::{exiting, report_at_exit};
+
 use crate::shim::{GATE, Shim};
-use crate::tls;
-use parking_lot::RwLock;
+use crate::{cuda, nested_free, signals, tls};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
-static EXITING: AtomicBool = AtomicBool::new(false);
-/// Read by the library's own threads while they may call the driver.
-static AT_WORK: RwLock<()> = RwLock::new(());
-
-/// How long exit waits for those threads to leave the driver.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whether this is the child of a process that had initialised CUDA. The driver is unusable here, any
 /// lock may be held by a thread that is gone, and the accounts are the parent's: the shim stands aside.
 #[inline]
 pub fn forked() -> bool {
     FORKED.load(Relaxed)
-}
-
-pub fn exiting() -> bool {
-    EXITING.load(Acquire)
 }
 
 /// Whether exit is waiting for this thread. The program's own are served to the end.
@@ -38,33 +31,26 @@ pub fn watch() {
         // SAFETY: the handlers are plain functions of a library that is never unloaded.
         unsafe {
             libc::pthread_atfork(None, None, Some(in_child));
-            libc::atexit(at_exit);
+            libc::atexit(exit::at_exit);
         }
     }
 }
 
+/// It only stores to atomics, because a signal handler may fork.
 extern "C" fn in_child() {
     FORKED.store(true, Relaxed);
     GATE.bypass();
     crate::shim::close_fast_path();
 }
 
-extern "C" fn at_exit() {
-    if forked() {
-        return;
-    }
-    EXITING.store(true, Release);
-    let _quiet = AT_WORK.try_write_for(EXIT_PATIENCE);
-    let _ignored = std::panic::catch_unwind(|| Shim::get().map(Shim::finish));
-}
-
 /// Runs work of the library's own, unless exit has begun. No capture of the program's is ruined by
 /// its calls, and a panic ends only that piece of work.
 pub fn in_background<T>(work: impl FnOnce() -> T) -> Option<T> {
-    let _at_work = AT_WORK.read_recursive();
-    (!exiting()).then(|| {
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| crate::cuda::relaxed(work))).ok()
-    })?
+    let work = || {
+        Shim::get().inspect(|shim| nested_free::complete(shim));
+        work()
+    };
+    exit::unless_exiting(|| catch_unwind(AssertUnwindSafe(|| cuda::relaxed(work))).ok())?
 }
 
 /// Starts a thread that takes none of the program's signals.
@@ -73,13 +59,5 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Resul
         tls::local().is_ours.set(true);
         body();
     };
-    // SAFETY: the sets are plain data, and the caller's mask is put back before returning.
-    unsafe {
-        let (mut all, mut previous) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut previous);
-        let spawned = std::thread::Builder::new().name(name.into()).spawn(body);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut());
-        spawned.map(drop)
-    }
+    signals::all_blocked(|| std::thread::Builder::new().name(name.into()).spawn(body)).map(drop)
 }

@@ -118,6 +118,7 @@ impl Shim {
         };
         table::look_up_all(Library::Cuda);
         lifecycle::watch();
+        cuota_policy::on_underflow(|underflow| say::line(format_args!("{underflow}")));
         let mut settings = settings().ok_or(Status::NOT_INITIALIZED)?.clone();
         if settings.wants_device_list() && nvml::start() {
             settings.set_device_list(&nvml::all_devices());
@@ -130,6 +131,7 @@ impl Shim {
         })?;
         if first {
             housekeeper::start(shim);
+            shim.arrange_final_report();
             if shim.trace.is_none() && shim.pools_memory() {
                 FAST_PATH.store(std::ptr::from_ref(&shim.heap).cast_mut(), Release);
             }
@@ -215,19 +217,25 @@ impl Shim {
         self.started.elapsed().as_millis() as u64
     }
 
-    /// The last word, at exit. It makes no driver call.
-    pub fn finish(&'static self) {
+    fn arrange_final_report(&'static self) {
+        let write_trace = || self.trace.iter().for_each(Trace::flush);
+        if let Err(error) = lifecycle::report_at_exit(write_trace, || self.publish_final_usage()) {
+            log!(self.settings, "no figures will be written at exit: {error}");
+        }
+    }
+
+    /// This makes no driver call.
+    fn publish_final_usage(&'static self) {
         for device in self.devices() {
             let usage = usage::publish(device);
             log!(
                 self.settings,
-                "device {}: peak {}; {} allocations and frees took {} driver calls",
+                "device {}: peak {}; allocations and frees: {}; driver calls for them: {}",
                 device.ordinal,
                 usage.peak,
                 usage.calls_served,
                 usage.driver_calls
             );
         }
-        self.trace.iter().for_each(Trace::flush);
     }
 }

@@ -1,6 +1,7 @@
 //! Per-thread state, in initial-exec thread-local storage: Rust's own, in a shared library, costs a
 //! call to `__tls_get_addr`, which is more than the rest of a gated launch. It also outlives every destructor.
 
+use crate::boundary::{self, Arrival};
 use crate::shim::GATE;
 use crossbeam_utils::CachePadded;
 use cuota_heap::Thread;
@@ -16,6 +17,8 @@ pub struct Local {
     thread: Cell<Option<&'static Thread>>,
     /// Set during a call to the next library, so that a hook reached from there goes straight to the driver.
     pub forwarding: Cell<bool>,
+    /// Set while the thread is in a call to this library.
+    pub busy: Cell<bool>,
     /// Set in the library's own threads.
     pub is_ours: Cell<bool>,
 }
@@ -76,6 +79,13 @@ impl Local {
         self.thread.get()
     }
 
+    /// Whether a call of this thread's is under way in the next library. The fast path for launches does
+    /// not note that it is forwarding, so being inside the gate stands for that.
+    #[inline]
+    pub fn is_in_driver(&self) -> bool {
+        self.forwarding.get() || self.known_thread().is_some_and(Thread::is_inside)
+    }
+
     /// The reference must not be kept beyond the current call into the library.
     pub fn thread(&self) -> &'static Thread {
         self.thread.get().unwrap_or_else(|| self.admit())
@@ -103,10 +113,12 @@ impl Local {
 
 /// A later destructor that calls the driver admits the thread again, and this then runs again.
 unsafe extern "C" fn dismiss(admission: *mut c_void) {
-    local().thread.set(None);
-    if !crate::lifecycle::forked() {
-        // SAFETY: `admit` leaked this box, and the thread's last reference to it has just gone.
-        let admission = unsafe { Box::from_raw(admission.cast::<Admission>()) };
-        GATE.dismiss(&admission);
-    }
+    boundary::enter(|arrival| {
+        local().thread.set(None);
+        if arrival == Arrival::FromProgram && !crate::lifecycle::forked() {
+            // SAFETY: `admit` leaked this box, and the thread's last reference to it has just gone.
+            let admission = unsafe { Box::from_raw(admission.cast::<Admission>()) };
+            GATE.dismiss(&admission);
+        }
+    });
 }

@@ -1,28 +1,81 @@
-//! `CUOTA_TRACE`: the process's allocations of linear memory, in the CSV layout of RMM's log.
+//! `CUOTA_TRACE`: everything that the limit counts, in the CSV layout of RMM's log with two more columns.
+//!
+//! A block that the program asks for has a row when it is allocated and when it is freed. What the other
+//! allocators hold is recorded as one imaginary block for each allocator and device, which is freed and
+//! allocated again whenever its size changes. So a reader that knows only RMM's columns counts it too.
+
+mod sink;
 
 use crate::abi::{Handle, Outcome, Ptr, Status, Word};
 use crate::dispatch::Call;
-use crate::{lifecycle, say};
+use crate::shim::Shim;
+use crate::{cuda, lifecycle, say};
 use cuota_ledger::printable;
 use cuota_policy::Bytes;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use sink::Sink;
 use std::fmt::Write as _;
-use std::fs::File;
-use std::io::{self, Write as _};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
+const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream,Device,Allocator\n";
 const BUFFER: usize = 64 * 1024;
+
+/// Where memory comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allocator {
+    /// A block from `cuMemAlloc`, `cuMemAllocPitch` or `cuMemAllocManaged`.
+    Linear,
+    /// A block from a stream-ordered pool. It is part of what `Async` holds.
+    AsyncBlock,
+    /// Contexts, code, stacks and arrays.
+    Context,
+    /// `cuMemCreate`.
+    Vmm,
+    /// What stream-ordered pools have reserved.
+    Async,
+    /// What graphs have reserved.
+    Graph,
+    /// Memory of other processes that this one keeps alive.
+    Ipc,
+}
+
+impl Allocator {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Linear => "linear",
+            Self::AsyncBlock => "async-block",
+            Self::Context => "context",
+            Self::Vmm => "vmm",
+            Self::Async => "async",
+            Self::Graph => "graph",
+            Self::Ipc => "ipc",
+        }
+    }
+
+    /// The address of its imaginary block, which is lower than any real one.
+    fn address_on(self, device: u32) -> u64 {
+        u64::from(device) << 8 | self as u64
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    size: Bytes,
+    device: u32,
+    allocator: Allocator,
+    /// The context that the block dies with, or zero.
+    context: Handle,
+}
 
 #[derive(Default)]
 struct Log {
-    /// Chosen at the first write. Each write opens it anew, since programs close descriptors they do not know.
-    file: Option<PathBuf>,
-    failed: bool,
+    /// Opened at the first write.
+    sink: Option<Sink>,
+    stopped: bool,
     lines: String,
-    sizes: FxHashMap<u64, Bytes>,
+    live: FxHashMap<u64, Block>,
 }
 
 pub struct Trace {
@@ -42,18 +95,38 @@ impl Trace {
         self.write(&mut self.log.lock());
     }
 
-    fn record(&self, log: &mut Log, action: &str, addr: u64, size: Bytes, stream: Handle) {
+    fn allocate(&self, addr: u64, block: Block, stream: Handle) {
+        let log = &mut self.log.lock();
+        log.live.insert(addr, block);
+        self.record(log, "allocate", addr, block, stream);
+    }
+
+    /// Records a free if the block is live, and returns the block.
+    pub fn free(&self, addr: u64, stream: Handle) -> Option<Block> {
+        let log = &mut self.log.lock();
+        let block = log.live.remove(&addr)?;
+        self.record(log, "free", addr, block, stream);
+        Some(block)
+    }
+
+    fn fail(&self, request: Block, stream: Handle) {
+        self.record(&mut self.log.lock(), "allocate failure", 0, request, stream);
+    }
+
+    fn record(&self, log: &mut Log, action: &str, addr: u64, block: Block, stream: Handle) {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let (seconds, thread) = (now.as_secs(), rustix::thread::gettid().as_raw_nonzero());
         let time = [seconds / 3600 % 24, seconds / 60 % 60, seconds % 60];
         let _infallible = writeln!(
             log.lines,
-            "{thread},{:02}:{:02}:{:02}.{:06},{action},{addr:#x},{},{stream:#x}",
+            "{thread},{:02}:{:02}:{:02}.{:06},{action},{addr:#x},{},{stream:#x},{},{}",
             time[0],
             time[1],
             time[2],
             now.subsec_micros(),
-            size.0,
+            block.size.0,
+            block.device,
+            block.allocator.name(),
         );
         if log.lines.len() >= BUFFER || lifecycle::exiting() {
             self.write(log);
@@ -61,55 +134,85 @@ impl Trace {
     }
 
     fn write(&self, log: &mut Log) {
-        let lines = std::mem::take(&mut log.lines);
-        if lines.is_empty() || log.failed {
-            return;
-        }
-        let mut append = || {
-            let path = match &log.file {
-                Some(path) => path,
-                None => log.file.insert(self.create()?),
-            };
-            File::options()
-                .append(true)
-                .open(path)?
-                .write_all(lines.as_bytes())
+        let (sink, lines) = (&mut log.sink, &log.lines);
+        let mut append = || match sink {
+            Some(sink) => sink.write(lines),
+            None => {
+                let sink = sink.insert(Sink::open(&self.path)?);
+                sink.write(HEADER).and_then(|()| sink.write(lines))
+            }
         };
-        if let Err(error) = append() {
-            log.failed = true;
+        if !log.stopped
+            && !lines.is_empty()
+            && let Err(error) = append()
+        {
+            log.stopped = true;
             say::line(format_args!(
-                "CUOTA_TRACE: cannot write {}: {error}",
+                "CUOTA_TRACE: cannot write {}, so the trace stops here: {error}",
                 printable(&self.path.to_string_lossy())
             ));
         }
+        log.lines.clear();
+    }
+}
+
+impl Shim {
+    /// Records a change in what an allocator holds, other than one whose blocks have rows of their own.
+    pub fn trace_held(&self, device: u32, allocator: Allocator, given: Bytes, taken_back: Bytes) {
+        let Some(trace) = self.trace.as_ref().filter(|_| given != taken_back) else {
+            return;
+        };
+        let (log, addr) = (&mut trace.log.lock(), allocator.address_on(device));
+        let before = log.live.remove(&addr);
+        before.inspect(|before| trace.record(log, "free", addr, *before, 0));
+        let block = Block {
+            size: before.map_or(Bytes::ZERO, |before| before.size) + given - taken_back,
+            device,
+            allocator,
+            context: 0,
+        };
+        if block.size > Bytes::ZERO {
+            log.live.insert(addr, block);
+            trace.record(log, "allocate", addr, block, 0);
+        }
     }
 
-    /// Never overwrites: if the name is taken, by another process or an earlier run, the PID goes in it.
-    fn create(&self) -> io::Result<PathBuf> {
-        let create = |path: PathBuf| {
-            File::create_new(&path)?
-                .write_all(HEADER.as_bytes())
-                .map(|()| path)
-        };
-        match create(self.path.clone()) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                let mut own = self.path.with_extension("").into_os_string();
-                own.push(format!(".{}", std::process::id()));
-                let own = PathBuf::from(own)
-                    .with_added_extension(self.path.extension().unwrap_or_default());
-                say::line(format_args!(
-                    "CUOTA_TRACE: that file exists, so this process writes {}",
-                    printable(&own.to_string_lossy())
-                ));
-                create(own)
+    /// Records the frees of the blocks that a context has taken with it.
+    pub fn trace_context_end(&self, context: Handle) {
+        if let Some(trace) = &self.trace {
+            let log = &mut trace.log.lock();
+            let ended = log.live.extract_if(|_, block| block.context == context);
+            for (addr, block) in ended.collect::<Vec<_>>() {
+                trace.record(log, "free", addr, block, 0);
             }
-            created => created,
         }
     }
 }
 
 impl Call<'_> {
-    /// Records the outcome of an allocation.
+    /// What this call asks for, on the current context's device.
+    fn request(&self, size: Bytes) -> Block {
+        let allocator = match self.entry.name() {
+            "cuMemAllocAsync" | "cuMemAllocFromPoolAsync" => Allocator::AsyncBlock,
+            "cuMemCreate" => Allocator::Vmm,
+            name if name.starts_with("cuMemAlloc") => Allocator::Linear,
+            name if name.starts_with("cuGraph") => Allocator::Graph,
+            name if name.starts_with("cuIpc") => Allocator::Ipc,
+            _ => Allocator::Context,
+        };
+        let context = cuda::current_context().ok();
+        let context = context.and_then(|handle| self.shim.contexts.get(handle));
+        Block {
+            size,
+            device: context.as_ref().map_or(0, |context| context.device.ordinal),
+            allocator,
+            context: context
+                .filter(|_| allocator == Allocator::Linear)
+                .map_or(0, |context| context.home()),
+        }
+    }
+
+    /// Records the outcome of a `cuMemAlloc` of any kind.
     pub fn traced_alloc<W: Word>(
         &self,
         outcome: Outcome,
@@ -118,19 +221,22 @@ impl Call<'_> {
         stream: Handle,
     ) -> Outcome {
         if let Some(trace) = &self.shim.trace {
-            let log = &mut trace.log.lock();
             match (outcome, out.get().map(W::into)) {
-                (Ok(()), Some(addr @ 1..)) => {
-                    log.sizes.insert(addr, size);
-                    trace.record(log, "allocate", addr, size, stream);
-                }
-                (Err(Status::OUT_OF_MEMORY), _) => {
-                    trace.record(log, "allocate failure", 0, size, stream)
-                }
+                (Ok(()), Some(addr @ 1..)) => trace.allocate(addr, self.request(size), stream),
+                (Err(Status::OUT_OF_MEMORY), _) => trace.fail(self.request(size), stream),
                 _ => {}
             }
         }
         outcome
+    }
+
+    /// Records that any other call ran out of memory. The size is written as zero.
+    pub fn trace_out_of_memory(&self) {
+        if let Some(trace) = &self.shim.trace
+            && !self.entry.name().starts_with("cuMemAlloc")
+        {
+            trace.fail(self.request(Bytes::ZERO), 0);
+        }
     }
 
     /// Records a free before it happens, since another thread may get the address at once.
@@ -143,15 +249,10 @@ impl Call<'_> {
         let Some(trace) = &self.shim.trace else {
             return free();
         };
-        let size = {
-            let log = &mut trace.log.lock();
-            log.sizes
-                .remove(&addr)
-                .inspect(|size| trace.record(log, "free", addr, *size, stream))
-        };
+        let block = trace.free(addr, stream);
         free().inspect_err(|_| {
-            if let Some(size) = size {
-                let _live_again = self.traced_alloc(Ok(()), Ptr::from(&mut { addr }), size, stream);
+            if let Some(still_live) = block {
+                trace.allocate(addr, still_live, stream);
             }
         })
     }

@@ -1,8 +1,9 @@
 //! Charges that refund themselves.
 
 use super::{Device, Listing, Shortage, Terms};
+use crate::trace::Allocator;
 use cuota_policy::Bytes;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// Room that has been charged for a driver call that is about to be made.
 #[must_use]
@@ -16,6 +17,8 @@ pub struct Holding {
     pub device: &'static Device,
     bytes: Bytes,
     listing: Listing,
+    /// Unset for memory whose blocks have rows of their own in the trace.
+    traced_as: OnceLock<Allocator>,
 }
 
 impl Device {
@@ -25,6 +28,11 @@ impl Device {
             device: self,
             bytes,
         })
+    }
+
+    pub(super) fn trace(&self, allocator: Allocator, given: Bytes, taken_back: Bytes) {
+        self.shim
+            .trace_held(self.ordinal, allocator, given, taken_back);
     }
 
     pub fn no_claim(&'static self) -> Claim {
@@ -59,6 +67,14 @@ impl Holding {
         self.bytes
     }
 
+    /// Counts this memory as `allocator`'s in the trace, until it is dropped.
+    pub fn traced(self: Arc<Self>, allocator: Allocator) -> Arc<Self> {
+        if self.traced_as.set(allocator).is_ok() {
+            self.device.trace(allocator, self.bytes, Bytes::ZERO);
+        }
+        self
+    }
+
     pub fn is_of(&self, device: &Device, listing: Listing) -> bool {
         (self.device.ordinal, self.listing) == (device.ordinal, listing)
     }
@@ -73,6 +89,7 @@ impl Holding {
             device,
             bytes,
             listing,
+            traced_as: OnceLock::new(),
         })
     }
 }
@@ -85,6 +102,9 @@ impl Drop for Claim {
 
 impl Drop for Holding {
     fn drop(&mut self) {
+        if let Some(allocator) = self.traced_as.get() {
+            self.device.trace(*allocator, Bytes::ZERO, self.bytes);
+        }
         self.device.record(self.listing, Bytes::ZERO, self.bytes);
         self.device.refund(self.bytes);
     }

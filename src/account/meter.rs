@@ -124,6 +124,7 @@ impl Device {
 
     fn set_overhead(&self, overhead: Bytes, claimed: Bytes) {
         let previous = std::mem::replace(&mut self.totals.lock().overhead, overhead);
+        self.trace(crate::trace::Allocator::Context, overhead, previous);
         self.rebook(overhead, previous + claimed);
         self.record(Listing::Listed, Bytes::ZERO, Bytes::ZERO);
     }

@@ -4,6 +4,7 @@ use super::{Claim, Device, Holding, Listing};
 use crate::abi::{Handle, Outcome};
 use crate::cuda;
 use crate::table::real;
+use crate::trace::Allocator;
 use cudarc::driver::sys::CUgraphMem_attribute::*;
 use cudarc::driver::sys::CUmemPool_attribute::*;
 use cuota_policy::Bytes;
@@ -14,6 +15,15 @@ use std::sync::Arc;
 pub enum Source {
     Pool(Handle),
     Graphs,
+}
+
+impl Source {
+    fn allocator(self) -> Allocator {
+        match self {
+            Self::Pool(_) => Allocator::Async,
+            Self::Graphs => Allocator::Graph,
+        }
+    }
 }
 
 struct Reserve {
@@ -49,7 +59,10 @@ impl Device {
         let gone = reserves
             .extract_if(.., |reserve| reserve.source == source)
             .next();
-        Ok(gone.map(|gone| Holding::of_recorded(self, gone.reserved, gone.listing)))
+        Ok(gone.map(|gone| {
+            self.trace(source.allocator(), Bytes::ZERO, gone.reserved);
+            Holding::of_recorded(self, gone.reserved, gone.listing).traced(source.allocator())
+        }))
     }
 
     /// What `source` has reserved, and the part of that which is not in use.
@@ -78,6 +91,7 @@ impl Device {
             let reserved = self.ask(reserve.source, false).unwrap_or(reserve.reserved);
             if reserved != reserve.reserved {
                 self.record(reserve.listing, reserved, reserve.reserved);
+                self.trace(reserve.source.allocator(), reserved, reserve.reserved);
                 now += reserved;
                 before += std::mem::replace(&mut reserve.reserved, reserved);
             }

@@ -3,10 +3,10 @@
 use super::{capture, direct};
 use crate::abi::{Handle, Outcome, Ptr, Status};
 use crate::cuda::{self, NOWHERE};
-use crate::dispatch::{self, Call};
-use crate::shim::{GATE, Shim, fast_path};
+use crate::dispatch::Call;
+use crate::shim::{GATE, fast_path};
 use crate::table::real;
-use crate::tls;
+use crate::{nested_free, tls};
 use cuota_heap::{Freed, Timing};
 use cuota_policy::{Bytes, DeviceAddr};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -32,8 +32,8 @@ pub fn alloc_fast(out: Ptr<u64>, size: u64) -> Option<Status> {
 #[inline]
 pub fn free_fast(addr: u64) -> Option<Status> {
     let local = tls::local();
-    if local.forwarding.get() {
-        return free_from_within_driver(addr);
+    if local.is_in_driver() {
+        return nested_free::defer(addr);
     }
     let (heap, thread) = (fast_path()?, local.known_thread()?);
     let context = cuda::current_context()
@@ -50,20 +50,6 @@ pub fn free_fast(addr: u64) -> Option<Status> {
     .ok()?;
     // An error from earlier work is the program's to see, and waiting again might not repeat it.
     (freed.is_some() || !status.succeeded()).then_some(status)
-}
-
-/// A profiler's callback or another interposer may free a pooled block in the middle of a driver call.
-/// Passing that on would free the whole page.
-#[cold]
-fn free_from_within_driver(addr: u64) -> Option<Status> {
-    let heap = &Shim::get()?.heap;
-    heap.find(DeviceAddr(addr), false)?;
-    Some(dispatch::guarded(|| {
-        match heap.free(tls::local().thread(), 0, DeviceAddr(addr), Timing::Later)? {
-            Freed::Done => Ok(()),
-            Freed::Invalid | Freed::Foreign => Err(Status::INVALID_VALUE),
-        }
-    }))
 }
 
 pub fn alloc(call: &Call, out: Ptr<u64>, size: u64) -> Outcome {

@@ -10,6 +10,7 @@ use crate::cuda::NOWHERE;
 use crate::dispatch::Call;
 use crate::shim::GATE;
 use crate::table::real;
+use crate::trace::Allocator;
 use cudarc::driver::sys::CUmemOperationType::CU_MEM_OPERATION_TYPE_MAP;
 use cuota_policy::{Bytes, DeviceAddr};
 use parking_lot::Mutex;
@@ -137,7 +138,9 @@ pub fn create(
         let claim = device.claim(Bytes(size), Terms::Usual)?;
         let _changing = device.changing();
         call.forward()?;
-        let holding = claim.hold(Bytes(size), Listing::Listed);
+        let holding = claim
+            .hold(Bytes(size), Listing::Listed)
+            .traced(Allocator::Vmm);
         call.shim
             .handles
             .0

@@ -7,6 +7,7 @@ use crate::account::{Device, Holding, Listing};
 use crate::contexts::Context;
 use crate::dispatch::Call;
 use crate::table::real;
+use crate::trace::Allocator;
 use crate::{backend, cuda};
 use cuota_policy::alloc::GRANULE;
 use cuota_policy::{Bytes, DeviceAddr};
@@ -47,9 +48,12 @@ impl Mapping {
                 .is_ok_and(|(read, _)| read == 0)
         };
         if self.exporter.take_if(hung_up).is_some() {
-            self.inherited = self
-                .device
-                .map(|device| device.no_claim().hold(self.len, Listing::Unlisted));
+            self.inherited = self.device.map(|device| {
+                device
+                    .no_claim()
+                    .hold(self.len, Listing::Unlisted)
+                    .traced(Allocator::Ipc)
+            });
         }
     }
 }

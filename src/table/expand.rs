@@ -17,7 +17,7 @@ macro_rules! entry_points {
         );
         $($(entry_points!(@export $early $early_args early None, $early_handler);)+)*
         $($(entry_points!(@export $hooked $args hooked None, $handler);)+)*
-        $(entry_points!(@export $hurried $hurried_args hooked $fast, $slow);)*
+        $(entry_points!(@export $hurried $hurried_args hooked dispatch::fast(Entry::$hurried, || $fast), $slow);)*
         $($(entry_points!(@gated $gated $words);)+)*
     };
 

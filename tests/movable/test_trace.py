@@ -1,16 +1,20 @@
 """What CUOTA_TRACE writes."""
 
 import csv
+import os
 import re
+import resource
 
 from harness.machine import MIB
 from harness.waiting import eventually
+
+HEADER = "Thread,Time,Action,Pointer,Size,Stream,Device,Allocator"
 
 
 def rows_of(path):
     with path.open(newline="") as file:
         reader = csv.DictReader(file)
-        assert reader.fieldnames == ["Thread", "Time", "Action", "Pointer", "Size", "Stream"]
+        assert reader.fieldnames == HEADER.split(",")
         return list(reader)
 
 
@@ -32,6 +36,7 @@ def test_a_trace_has_each_allocation_refusal_and_free_in_order(site, mode, tmp_p
     assert 0 != small != large != 0
     assert (refused, freed) == (0, [large, small])
     assert {(row["Thread"], row["Stream"]) for row in rows} == {(str(tenant.pid), "0x0")}
+    assert {(row["Device"], row["Allocator"]) for row in rows} == {("0", "linear")}
     assert all(re.fullmatch(r"\d\d:\d\d:\d\d\.\d{6}", row["Time"]) for row in rows)
 
 
@@ -56,3 +61,34 @@ def test_a_trace_that_cannot_be_written_is_reported_once_and_the_program_goes_on
     tenant = site.tenant(CUOTA_TRACE=tmp_path / "missing/trace.csv").do("hold 1", "release")
     tenant.finish()
     assert tenant.process.stderr.read().count("CUOTA_TRACE: cannot write") == 1
+
+
+def test_a_trace_goes_to_standard_error_when_that_is_its_name(site):
+    tenant = site.tenant(CUOTA_TRACE="/dev/stderr").do("hold 1", "release")
+    tenant.finish()
+    header, *rows = tenant.process.stderr.read().splitlines()
+    assert (header, [row.split(",")[2] for row in rows]) == (HEADER, ["allocate", "free"])
+
+
+def test_a_named_pipe_gets_the_whole_trace(site, tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        site.tenant(CUOTA_TRACE=path).do("hold 1", "release").finish()
+        assert len(reader.readlines()) == 3
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_named_pipe_with_no_reader_stops_the_trace_and_not_the_program(site, tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    tenant = site.tenant(CUOTA_TRACE=path).do("hold 1")
+    tenant.finish()
+    assert tenant.process.stderr.read().count("the trace stops here") == 1
+
+
+def test_the_file_size_limit_stops_the_trace_with_a_warning(site, tmp_path):
+    tenant = site.tenant(CUOTA_TRACE=tmp_path / "trace.csv").do("hold 1", "release")
+    resource.prlimit(tenant.pid, resource.RLIMIT_FSIZE, (1000, 1000))
+    tenant.do(*["hold 1", "release"] * 20).process.stdin.close()
+    assert tenant.process.wait() == 0
+    assert tenant.process.stderr.read().count("the trace stops here: File too large") == 1
+    assert (tmp_path / "trace.csv").stat().st_size == 1000

@@ -26,6 +26,7 @@ pub(super) fn forget(context: &Arc<Context>) {
         let served = shim.heap.close(pool);
         context.device.activity.counts().ended.merge(&served);
     }
+    shim.trace_context_end(context.handle);
     shim.notes.end_context(context.handle);
     shim.direct.end_context(context.handle);
     shim.captures.end_context(context.handle);

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from harness.machine import C_BUILD, COMMAND
-from harness.waiting import eventually, with_neighbours_help
+from harness.waiting import eventually
 
 TENANT = C_BUILD / "bin/eviction/tenant"
 
@@ -41,8 +41,7 @@ class Tenant:
 
     def take_back(self, mib):
         """Holds memory that a neighbour must first give up."""
-        assert with_neighbours_help(lambda: self.ask(f"hold {mib}") == "CUDA_SUCCESS")
-        return self
+        return self.do(f"hold {mib}")
 
     def is_refused(self, order):
         return self.ask(order) == "CUDA_ERROR_OUT_OF_MEMORY"

@@ -20,11 +20,12 @@ enum Status {
 type Found = std::result::Result<*const (), Status>;
 
 fn is_in_driver(entry: &Entry) -> bool {
-    // The headers date this one to 12.9, whose driver lacks it.
-    let shipped = if entry.symbol == "cuGreenCtxGetId" {
-        13000
-    } else {
-        entry.version
+    let shipped = match entry.symbol {
+        // The headers date it to 12.9, whose driver lacks it.
+        "cuGreenCtxGetId" => 13000,
+        // It is exported, but the resolver does not know it.
+        "cuEventCreateFromEGLSync" => return false,
+        _ => entry.version,
     };
     shipped <= settings().driver_version
 }

@@ -11,6 +11,7 @@ fn any_kernel_of_machine_code_launches_and_does_nothing() {
         start();
         let data = get!(cuMemAlloc_v2(512));
         ok!(cuMemsetD32_v2(data, 7, 1));
+        ok!(cuCtxSynchronize());
         for image in [
             b"\x7fELF\x02\0",
             b"\x50\xed\x55\xba\x01\0",

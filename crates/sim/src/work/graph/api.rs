@@ -26,7 +26,9 @@ fn set_edges(
     count: Out<usize>,
 ) -> Result {
     ensure(from.is_null() == to.is_null(), Error::INVALID_VALUE)?;
+    let room = count.get()?;
     set_nodes(&edges.0, from, count.at(0))?;
+    count.offer(room);
     set_nodes(&edges.1, to, count)
 }
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness.machine import COMMAND, MIB
+from harness.machine import C_BUILD, COMMAND, MIB
 
 HEADER = "Thread,Time,Action,Pointer,Size,Stream"
 # Peak live is 7 MiB and 1,024 bytes; the plain driver then holds 4 + 4 + 2 MiB.
@@ -55,7 +55,9 @@ def test_a_log_is_summed_up_as_worked_out_by_hand(replay):
     limits = {pool["pool"]: pool["smallest_limit"] // MIB for pool in summary["pools"]}
     assert limits == {"off": 10, "native": 10, "movable": 8}
     assert (pool(summary, "off")["driver_calls"], pool(summary, "native")["driver_calls"]) == (5, 3)
-    assert found(replay(LETTERS, "--json")) == {**summary, "recorded_failures": 0}
+    for figures in (summary, *summary["devices"]):
+        figures["recorded_failures"] = 0
+    assert found(replay(LETTERS, "--json")) == summary
 
 
 SAVED_FORMS = {
@@ -180,3 +182,71 @@ def test_the_page_marks_relocations_and_refusals_and_keeps_the_name_as_text(mach
     assert "MiB relocated</title>" in markup
     assert "&lt;img src=x&gt;.trace" in markup
     assert not any(part in markup for part in ("<img", "<script", "href", "url("))
+
+
+def trace(*rows):
+    """A log in cuota's own layout, from rows of action, pointer, MiB, device and allocator."""
+    lines = [f"1,,{do},{at:#x},{mib * MIB},0x0,{device},{by}" for do, at, mib, device, by in rows]
+    return "\n".join([f"{HEADER},Device,Allocator", *lines, ""])
+
+
+TWO_DEVICES = [
+    ("allocate", 0x2, 64, 0, "context"),
+    ("allocate", 0x102, 64, 1, "context"),
+    ("allocate", 0x7F00, 100, 0, "linear"),
+    ("allocate", 0x7F01, 30, 1, "linear"),
+    ("allocate", 0x104, 32, 1, "async"),
+    ("allocate", 0x7F02, 20, 1, "async-block"),
+    ("free", 0x7F00, 100, 0, "linear"),
+    # The pool's cache makes way for this.
+    ("allocate", 0x3, 120, 0, "vmm"),
+]
+
+
+def test_each_device_has_its_own_limit_with_its_context_and_every_allocator(replay):
+    summary = found(replay(trace(*TWO_DEVICES), "--json"))
+    limits = {
+        figures.get("device"): [pool["smallest_limit"] // MIB for pool in figures["pools"]]
+        for figures in (summary, *summary["devices"])
+    }
+    assert limits == {None: [184] * 3, 0: [184] * 3, 1: [126] * 3}
+    assert (summary["events"], summary["lower_bound"], summary["warnings"]) == (3, False, [])
+    table = replay(trace(*TWO_DEVICES)).ok().stdout
+    assert "Device 1." in table
+    assert "at least" not in table
+
+
+@pytest.mark.parametrize(
+    ("log", "reason"),
+    [
+        (trace(*TWO_DEVICES, ("allocate failure", 0, 900, 0, "linear")), "1 request failed"),
+        (trace(*TWO_DEVICES) + "1,,alloc", "the end of the log is missing"),
+        (LETTERS, "this log leaves out the job's contexts"),
+    ],
+    ids=["failure", "cut short", "no context"],
+)
+def test_a_lower_bound_is_called_one(replay, log, reason):
+    assert found(replay(log, "--json"))["lower_bound"]
+    table = replay(log).ok().stdout
+    assert "at least" in table
+    assert f"The limits are lower bounds: {reason}" in table
+
+
+def test_a_pool_that_makes_more_calls_than_it_serves_saves_none(replay):
+    rows = [row for row in replay(f"a 0 {1024 * MIB}\n").ok().stdout.splitlines() if "MiB " in row]
+    assert len(rows) == 3
+    assert all(" none " in row for row in rows)
+
+
+def test_a_job_runs_in_the_limit_that_its_trace_names_and_not_far_below(machine, mode, tmp_path):
+    job, path = [C_BUILD / "bin/replay/job"], tmp_path / "job.csv"
+    machine.env.update(CUOTA_CONTEXT_SIZE="64MiB")
+    machine.run(job, CUOTA_TRACE=path).ok()
+    allocators = {row.rpartition(",")[2] for row in path.read_text().splitlines()[1:]}
+    assert allocators == {"linear", "context", "vmm", "async", "async-block", "graph"}
+    summary = found(machine.run([COMMAND, "replay", "--json", path], shim=False))
+    assert (summary["lower_bound"], summary["warnings"]) == (False, [])
+    assert [figures["device"] for figures in summary["devices"]] == [0, 1]
+    limit = pool(summary, "native" if mode == "deferred" else mode)["smallest_limit"]
+    machine.run(job, CUOTA_MAX=limit + 2 * MIB).ok()
+    assert "out of memory" in machine.run(job, CUOTA_MAX=limit - 32 * MIB).stderr

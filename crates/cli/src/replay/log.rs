@@ -1,13 +1,13 @@
-//! Reads a log once, from a file or a pipe, into a temporary file that each replay streams through.
+//! Reads a log once, from a file or a pipe, and sorts its events by device.
 
-use super::syntax::{Action, Row, Syntax};
+use super::device_log::{Block, DeviceLog, Writer};
+use super::syntax::{Action, Allocator, Row, Syntax};
 use crate::error::{Error, Result};
-use cuota_policy::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
-use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, Write};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::time::Duration;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -18,30 +18,12 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Threads write their rows a little out of order.
 const JITTER: Duration = Duration::from_secs(1);
 
-/// Live blocks have small numbers, which are used again.
-#[derive(Clone, Copy, Debug)]
-pub enum Event {
-    Allocate(usize, Bytes),
-    Free(usize),
-}
-
-#[derive(Debug, Default)]
-pub struct Facts {
-    pub events: u64,
-    pub allocations: u64,
-    pub peak_live: Bytes,
-    /// From the first event to the last, if every row has a time and they are in order.
-    pub duration: Option<Duration>,
-    /// Allocations by size: each count is for sizes up to two to the power of its index.
-    pub sizes: Vec<u64>,
-    /// For each allocation that failed in the recorded run, how many events came before it.
-    pub failures: Vec<u64>,
-    pub warnings: Vec<String>,
-}
-
 pub struct Log {
-    pub facts: Facts,
-    spool: File,
+    pub devices: Vec<DeviceLog>,
+    /// Whether it records contexts and every allocator, as RMM's logs and cuota's older ones do not.
+    pub has_every_allocator: bool,
+    pub is_cut_short: bool,
+    pub warnings: Vec<String>,
 }
 
 impl Log {
@@ -52,25 +34,12 @@ impl Log {
             false => Box::new(input),
         };
         let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes);
-        let mut recorder = Recorder::new()?;
+        let mut recorder = Recorder {
+            duration: Some(Duration::ZERO),
+            ..Recorder::default()
+        };
         recorder.read(BufReader::new(text))?;
         recorder.finish()
-    }
-
-    /// Each event, with the time since the first.
-    pub fn events(&self) -> io::Result<impl Iterator<Item = io::Result<(Event, Duration)>>> {
-        let mut spool = BufReader::new(&self.spool);
-        spool.rewind()?;
-        Ok((0..self.facts.events).map(move |_| {
-            let mut words = [[0; 8]; 3];
-            spool.read_exact(words.as_flattened_mut())?;
-            let [block, size, micros] = words.map(u64::from_le_bytes);
-            let event = match size {
-                0 => Event::Free(block as usize),
-                _ => Event::Allocate(block as usize, Bytes(size)),
-            };
-            Ok((event, Duration::from_micros(micros)))
-        }))
     }
 }
 
@@ -111,42 +80,22 @@ impl Oddity {
     }
 }
 
+#[derive(Default)]
 struct Recorder {
-    facts: Facts,
-    spool: BufWriter<File>,
+    devices: BTreeMap<Option<u8>, Writer>,
     line: u64,
-    /// By the log's name for it, each live block's number and size. Empty blocks have no number.
-    blocks: HashMap<u64, Option<(usize, Bytes)>>,
-    vacant: Vec<usize>,
-    numbers: usize,
-    live: Bytes,
+    /// Live blocks, by their device and the log's name for them. `None` takes no memory.
+    blocks: HashMap<(Option<u8>, u64), Option<Block>>,
+    has_every_allocator: bool,
     latest: Option<Duration>,
+    duration: Option<Duration>,
+    cut_short: Option<String>,
     unknown_frees: Oddity,
     missing_frees: Oddity,
     backward_times: Oddity,
 }
 
 impl Recorder {
-    fn new() -> Result<Self> {
-        let spool = tempfile::tempfile().map_err(Error::at(&std::env::temp_dir()))?;
-        Ok(Self {
-            facts: Facts {
-                duration: Some(Duration::ZERO),
-                ..Facts::default()
-            },
-            spool: BufWriter::new(spool),
-            line: 0,
-            blocks: HashMap::new(),
-            vacant: Vec::new(),
-            numbers: 0,
-            live: Bytes::ZERO,
-            latest: None,
-            unknown_frees: Oddity::default(),
-            missing_frees: Oddity::default(),
-            backward_times: Oddity::default(),
-        })
-    }
-
     fn read(&mut self, mut text: impl BufRead) -> Result {
         let (mut bytes, mut syntax, mut preamble) = (Vec::new(), None, 0);
         loop {
@@ -194,63 +143,42 @@ impl Recorder {
 
     fn cut_short(&mut self, how: &str) -> Result {
         let warning = format!("line {}: the log looks cut short: {how}", self.line);
-        self.facts.warnings.push(warning);
+        self.cut_short = Some(warning);
         Ok(())
     }
 
     fn record(&mut self, row: Row) -> io::Result<()> {
         self.advance_clock(row.time);
+        self.has_every_allocator = row.allocator.is_some();
+        let time = self.duration.unwrap_or_default();
+        let writer = match self.devices.entry(row.device) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Writer::new()?),
+        };
+        let mut free =
+            |block: Option<Block>| block.map_or(Ok(()), |block| writer.free(block, time));
         match row.action {
-            Action::Failure => self.facts.failures.push(self.facts.events),
-            Action::Free(name) => match self.blocks.remove(&name) {
-                Some(block) => self.free(block)?,
+            Action::Failure => writer.fail(),
+            Action::Free(name) => match self.blocks.remove(&(row.device, name)) {
+                Some(block) => free(block)?,
                 None => self.unknown_frees.note(self.line),
             },
             Action::Allocate(name, size) => {
-                if let Some(block) = self.blocks.remove(&name) {
+                if let Some(block) = self.blocks.remove(&(row.device, name)) {
                     self.missing_frees.note(self.line);
-                    self.free(block)?;
+                    free(block)?;
                 }
-                let block = (size > Bytes::ZERO)
-                    .then(|| self.allocate(size))
-                    .transpose()?;
-                self.blocks.insert(name, block);
+                let allocator = row.allocator.unwrap_or(Allocator::Pooled);
+                let block = writer.allocate(size, allocator, time)?;
+                self.blocks.insert((row.device, name), block);
             }
         }
         Ok(())
     }
 
-    fn allocate(&mut self, size: Bytes) -> io::Result<(usize, Bytes)> {
-        let number = self.vacant.pop().unwrap_or(self.numbers);
-        self.numbers = self.numbers.max(number + 1);
-        self.live += size;
-        let (facts, power) = (&mut self.facts, size.0.next_power_of_two().ilog2() as usize);
-        facts.peak_live = facts.peak_live.max(self.live);
-        facts.allocations += 1;
-        facts.sizes.resize(facts.sizes.len().max(power + 1), 0);
-        facts.sizes[power] += 1;
-        self.write(number, size).map(|()| (number, size))
-    }
-
-    fn free(&mut self, block: Option<(usize, Bytes)>) -> io::Result<()> {
-        let Some((number, size)) = block else {
-            return Ok(());
-        };
-        self.live -= size;
-        self.vacant.push(number);
-        self.write(number, Bytes::ZERO)
-    }
-
-    fn write(&mut self, number: usize, size: Bytes) -> io::Result<()> {
-        self.facts.events += 1;
-        let micros = self.facts.duration.unwrap_or_default().as_micros() as u64;
-        let words = [number as u64, size.0, micros].map(u64::to_le_bytes);
-        self.spool.write_all(words.as_flattened())
-    }
-
     fn advance_clock(&mut self, time: Option<Duration>) {
         let Some(time) = time else {
-            self.facts.duration = None;
+            self.duration = None;
             return;
         };
         let latest = self.latest.unwrap_or(time);
@@ -261,18 +189,25 @@ impl Recorder {
             return;
         }
         self.latest = Some(time);
-        self.facts.duration = self.facts.duration.map(|so_far| so_far + ahead);
+        self.duration = self.duration.map(|so_far| so_far + ahead);
         if ahead > DAY / 2 {
             self.backward_times.note(self.line);
-            self.facts.duration = None;
+            self.duration = None;
         }
     }
 
-    fn finish(mut self) -> Result<Log> {
-        if self.facts.allocations == 0 {
+    fn finish(self) -> Result<Log> {
+        let duration = self.duration.filter(|duration| !duration.is_zero());
+        let devices = self.devices.into_iter();
+        let devices: Vec<DeviceLog> = devices
+            .map(|(device, writer)| writer.finish(device, duration))
+            .collect::<io::Result<_>>()?;
+        if devices.iter().all(|device| device.facts.events == 0) {
             return Err(Error::new("the log holds no allocation"));
         }
+        let is_cut_short = self.cut_short.is_some();
         let warnings = [
+            self.cut_short,
             self.backward_times.warning(
                 "time runs backwards, or skips half a day; sorted rows give a wrong result",
             ),
@@ -281,15 +216,11 @@ impl Recorder {
             self.missing_frees
                 .warning("a live block is allocated again, and taken to have been freed"),
         ];
-        self.facts.warnings.extend(warnings.into_iter().flatten());
-        self.facts.duration.take_if(|duration| duration.is_zero());
-        let spool = self
-            .spool
-            .into_inner()
-            .map_err(|error| error.into_error())?;
         Ok(Log {
-            facts: self.facts,
-            spool,
+            devices,
+            has_every_allocator: self.has_every_allocator,
+            is_cut_short,
+            warnings: warnings.into_iter().flatten().collect(),
         })
     }
 }

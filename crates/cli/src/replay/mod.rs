@@ -1,5 +1,6 @@
 //! `cuota replay`: an allocation log, run through the shim's own heap over a modelled driver.
 
+mod device_log;
 mod log;
 mod page;
 mod plain;
@@ -13,7 +14,6 @@ use cuota_ledger::settings::parse;
 use cuota_policy::Bytes;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use log::Log;
-use run::Replayer;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -52,21 +52,12 @@ impl Args {
         let name = output::path(&self.log);
         let log = read(&self.log)
             .map_err(|error| Error::new(format_args!("{name}: {}", error.message)))?;
-        for warning in &log.facts.warnings {
+        for warning in &log.warnings {
             output::warn(format_args!("{name}: {warning}"));
         }
-        let summary = {
-            let progress = &progress_bar(Some(log.facts.events));
-            Summary::of(
-                &Replayer {
-                    log: &log,
-                    progress,
-                },
-                self.max,
-            )?
-        };
+        let summary = Summary::of(&log, self.max, &progress_bar(Some(1)))?;
         if let Some(path) = &self.html {
-            fs::write(path, page::render(&name, &summary, &log.facts)).map_err(Error::at(path))?;
+            fs::write(path, page::render(&name, &summary, &log)).map_err(Error::at(path))?;
         }
         match self.json {
             true => output::json(&summary),

@@ -1,8 +1,9 @@
 //! `--html`: one page with inline charts and no script.
 
-use super::log::Facts;
+use super::device_log::Facts;
+use super::log::Log;
 use super::run::{STRETCHES, Stretch};
-use super::summary::{CAVEAT, Finding, Summary, TITLES};
+use super::summary::{Figures, Finding, Summary, TITLES};
 use cuota_policy::Bytes;
 use html_escape::encode_text;
 
@@ -15,13 +16,27 @@ const LEGEND: &str = "<p class=legend><span class=live>■</span>live<span class
     <span class=refusal>╌</span>limit<span class=refusal>●</span>refusal\
     <span class=relocation>●</span>relocation<span class=failure>●</span>failure in the recorded run</p>";
 
-pub fn render(name: &str, summary: &Summary, facts: &Facts) -> String {
-    let (name, headline) = (encode_text(name), summary.headline());
-    let warnings = each(&facts.warnings, |warning| {
+pub fn render(name: &str, summary: &Summary, log: &Log) -> String {
+    let (name, style) = (encode_text(name), include_str!("page.css"));
+    let warnings = each(&summary.warnings, |warning| {
         format!("<p class=failure>Warning: {}</p>", encode_text(warning))
     });
+    let devices = each(
+        summary.devices.iter().zip(&log.devices),
+        |(figures, log)| device(figures, summary, &log.facts),
+    );
+    format!(
+        "<!doctype html>\n<html lang=en><meta charset=utf-8>\n\
+        <meta name=viewport content='width=device-width, initial-scale=1'>\n\
+        <title>cuota replay: {name}</title>\n<style>{style}</style>\n\
+        <h1>Replay of {name}</h1>\n{warnings}\n{devices}</html>\n"
+    )
+}
+
+fn device(figures: &Figures, summary: &Summary, facts: &Facts) -> String {
+    let (headline, caveats) = (figures.headline(summary.max), summary.caveats.join(" "));
     let titles = each(TITLES, |title| format!("<th>{title}</th>"));
-    let rows = each(summary.rows(), |row| {
+    let rows = each(figures.rows(), |row| {
         format!("<tr>{}</tr>", each(row, |cell| format!("<td>{cell}</td>")))
     });
     let reach = |finding: &Finding| {
@@ -30,18 +45,14 @@ pub fn render(name: &str, summary: &Summary, facts: &Facts) -> String {
             .peak_held
             .max(summary.max.unwrap_or(finding.smallest_limit))
     };
-    let highest = summary.pools.iter().map(reach).max().unwrap_or_default();
-    let courses = each(summary.pools.iter().rev(), |finding| {
+    let highest = figures.pools.iter().map(reach).max().unwrap_or_default();
+    let courses = each(figures.pools.iter().rev(), |finding| {
         course(finding, summary.max, highest, facts)
     });
-    let (style, sizes) = (include_str!("page.css"), histogram(&facts.sizes));
+    let sizes = histogram(&facts.sizes);
     format!(
-        "<!doctype html>\n<html lang=en><meta charset=utf-8>\n\
-        <meta name=viewport content='width=device-width, initial-scale=1'>\n\
-        <title>cuota replay: {name}</title>\n<style>{style}</style>\n\
-        <h1>Replay of {name}</h1>\n<p>{headline}</p>{warnings}\n\
-        <div class=wide><table><tr>{titles}</tr>{rows}</table></div>\n<p>{CAVEAT}</p>\n\
-        {LEGEND}\n{courses}{sizes}</html>\n"
+        "<p>{headline}</p>\n<div class=wide><table><tr>{titles}</tr>{rows}</table></div>\n\
+        <p>{caveats}</p>\n{LEGEND}\n{courses}{sizes}"
     )
 }
 

@@ -1,14 +1,17 @@
 //! One pass over a log with one allocator under one limit, and the search for the smallest limit.
 
-use super::log::{Event, Log};
+use super::device_log::{DeviceLog, Event};
 use super::plain::{Placed, Plain};
 use cuota_heap::model::{Machine, Model, alloc_reclaiming};
-use cuota_heap::{Context, Gate, Heap, Options, PoolId, Thread, Timing};
-use cuota_policy::alloc::GRANULE;
+use cuota_heap::{Context, Driver, Gate, Heap, Options, Patience, PoolId, Thread, Timing};
+use cuota_policy::alloc::movable::Place;
+use cuota_policy::alloc::relocation::Occasion;
+use cuota_policy::alloc::{GRANULE, Trim};
 use cuota_policy::{Bytes, DeviceAddr};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use std::io;
+use std::time::Duration;
 
 /// How many stretches a log's course is told in.
 pub const STRETCHES: usize = 480;
@@ -57,6 +60,7 @@ pub struct Outcome {
 
 struct Reading {
     held: Bytes,
+    /// The most that has been held, also in the middle of an event.
     peak: Bytes,
     calls: u64,
     moved: Bytes,
@@ -66,9 +70,13 @@ trait Allocator {
     type Block: Copy;
     fn alloc(&mut self, size: Bytes) -> Option<Self::Block>;
     fn free(&mut self, block: Self::Block, size: Bytes);
+    /// Counts memory that is no block against the limit, if there is room for it.
+    fn charge(&mut self, size: Bytes) -> bool;
+    fn refund(&mut self, size: Bytes);
     fn reading(&self) -> Reading;
 }
 
+/// The plain driver, and the part of the limit that is left for it.
 struct Unpooled(Plain, Bytes);
 
 impl Allocator for Unpooled {
@@ -80,6 +88,18 @@ impl Allocator for Unpooled {
 
     fn free(&mut self, block: Placed, size: Bytes) {
         self.0.free(block, size);
+    }
+
+    fn charge(&mut self, size: Bytes) -> bool {
+        let fits = self.0.held + size <= self.1;
+        if fits {
+            self.1 -= size;
+        }
+        fits
+    }
+
+    fn refund(&mut self, size: Bytes) {
+        self.1 += size;
     }
 
     fn reading(&self) -> Reading {
@@ -116,6 +136,24 @@ impl Allocator for Pooled<'_> {
         }
     }
 
+    fn charge(&mut self, size: Bytes) -> bool {
+        let (heap, patience) = (&self.heap, Patience::of(Duration::from_secs(1)));
+        let fits = || heap.driver.charge(CONTEXT, size, Place::Device).is_ok();
+        let fits_after_trim = || {
+            heap.trim(self.thread, CONTEXT.device, Trim::ALL, patience);
+            fits()
+        };
+        let fits_after_relocation = || {
+            heap.relocate(self.thread, CONTEXT.device, Occasion::Asked, patience);
+            fits()
+        };
+        fits() || fits_after_trim() || fits_after_relocation()
+    }
+
+    fn refund(&mut self, size: Bytes) {
+        self.heap.driver.refund(CONTEXT, size, Place::Device);
+    }
+
     fn reading(&self) -> Reading {
         let books = self.heap.driver.books();
         Reading {
@@ -128,7 +166,7 @@ impl Allocator for Pooled<'_> {
 }
 
 pub struct Replayer<'a> {
-    pub log: &'a Log,
+    pub log: &'a DeviceLog,
     pub progress: &'a ProgressBar,
 }
 
@@ -145,7 +183,13 @@ impl Replayer<'_> {
             self.pass(pool, Some(limit(granules)), 1)
                 .map(|outcome| outcome.refusals == 0)
         };
-        let mut short = self.log.facts.peak_live.0.div_ceil(GRANULE.0) - 1;
+        let mut short = self
+            .log
+            .facts
+            .peak_live
+            .0
+            .div_ceil(GRANULE.0)
+            .saturating_sub(1);
         let mut enough = short + 1;
         // The answer is usually close to what is live, so the search widens from there.
         while !fits(enough)? {
@@ -203,7 +247,9 @@ impl Replayer<'_> {
     fn feed<A: Allocator>(&self, mut allocator: A, most_refusals: u64) -> io::Result<Outcome> {
         let facts = &self.log.facts;
         let mut failures = facts.failures.iter().peekable();
-        let mut blocks: Vec<Option<(A::Block, Bytes)>> = Vec::new();
+        // A live block that is not pooled has a size and no place.
+        let mut blocks: Vec<Option<(Option<A::Block>, Bytes)>> = Vec::new();
+        let (mut unpooled, mut pool_peak) = (Bytes::ZERO, Bytes::ZERO);
         let (mut outcome, mut level) = (Outcome::default(), Stretch::default());
         for (done, event) in (1..).zip(self.log.events()?) {
             let (event, time) = event?;
@@ -213,11 +259,19 @@ impl Replayer<'_> {
             };
             let index = ((share * STRETCHES as f64) as usize).min(STRETCHES - 1);
             outcome.course.resize(index + 1, level);
+            let unpooled_before = unpooled;
             let stretch = &mut outcome.course[index];
             match event {
-                Event::Allocate(number, size) => {
+                Event::Allocate(block) => {
+                    let (number, size) = (block.number, block.size);
                     blocks.resize(blocks.len().max(number + 1), None);
-                    blocks[number] = allocator.alloc(size).map(|block| (block, size));
+                    blocks[number] = match block.is_pooled {
+                        true => allocator.alloc(size).map(|place| (Some(place), size)),
+                        false => allocator.charge(size).then(|| {
+                            unpooled += size;
+                            (None, size)
+                        }),
+                    };
                     if blocks[number].is_some() {
                         level.live += size;
                     } else {
@@ -226,8 +280,14 @@ impl Replayer<'_> {
                     }
                 }
                 Event::Free(number) => {
-                    if let Some((block, size)) = blocks[number].take() {
-                        allocator.free(block, size);
+                    if let Some((place, size)) = blocks[number].take() {
+                        match place {
+                            Some(place) => allocator.free(place, size),
+                            None => {
+                                allocator.refund(size);
+                                unpooled -= size;
+                            }
+                        }
                         level.live -= size;
                     }
                 }
@@ -238,6 +298,11 @@ impl Replayer<'_> {
                 calls,
                 moved,
             } = allocator.reading();
+            let held = held + unpooled;
+            if peak > pool_peak {
+                pool_peak = peak;
+                outcome.peak_held = outcome.peak_held.max(peak + unpooled_before);
+            }
             level.held = held;
             (stretch.live, stretch.held) = (stretch.live.max(level.live), stretch.held.max(held));
             stretch.moved += moved - outcome.relocated;
@@ -245,7 +310,7 @@ impl Replayer<'_> {
                 stretch.recorded_failures += 1;
             }
             (outcome.driver_calls, outcome.relocated) = (calls, moved);
-            outcome.peak_held = outcome.peak_held.max(peak);
+            outcome.peak_held = outcome.peak_held.max(held);
             if outcome.refusals >= most_refusals {
                 break;
             }

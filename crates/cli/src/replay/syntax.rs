@@ -1,4 +1,4 @@
-//! The lines of a log: RMM's CSV, also after a spreadsheet, and `a ID BYTES` with `f ID`.
+//! The lines of a log: RMM's CSV or cuota's, also after a spreadsheet, and `a ID BYTES` with `f ID`.
 
 use cuota_policy::Bytes;
 use std::time::Duration;
@@ -14,11 +14,25 @@ pub enum Action {
     Failure,
 }
 
+/// How a block takes part in a replay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allocator {
+    /// It goes through the pool that is being tried.
+    Pooled,
+    /// It counts against the limit at its recorded size, as a context or `cuMemCreate` does.
+    Unpooled,
+    /// It lies in a stream-ordered pool, whose whole reserve has rows of its own.
+    WithinReserve,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row {
     pub action: Action,
     /// Since midnight.
     pub time: Option<Duration>,
+    /// `None` in a log that does not have the column.
+    pub device: Option<u8>,
+    pub allocator: Option<Allocator>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +43,8 @@ pub struct Columns {
     action: usize,
     pointer: usize,
     size: usize,
+    device: Option<usize>,
+    allocator: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +71,14 @@ impl Syntax {
     pub fn read(&self, line: &str) -> Result<Option<Row>, String> {
         let row = match self {
             Self::Csv(columns) => columns.read(line),
-            Self::Letters => letters(line).map(|action| Some(Row { action, time: None })),
+            Self::Letters => letters(line).map(|action| {
+                Some(Row {
+                    action,
+                    time: None,
+                    device: None,
+                    allocator: None,
+                })
+            }),
         };
         // A row comes first, since a spreadsheet may have put `#N/A` in its first cell.
         let is_remark = || words(line).next().is_none_or(|word| word.starts_with('#'));
@@ -65,7 +88,8 @@ impl Syntax {
     /// Whether a line that parses could still have lost the end of a number that matters.
     pub fn ends_in_a_figure(&self) -> bool {
         match self {
-            Self::Csv(columns) => columns.size.max(columns.pointer) + 1 == columns.count,
+            Self::Csv(columns) => [Some(columns.size), Some(columns.pointer), columns.device]
+                .contains(&Some(columns.count - 1)),
             Self::Letters => true,
         }
     }
@@ -86,6 +110,8 @@ impl Columns {
             action: column("action")?,
             pointer: column("pointer")?,
             size: column("size")?,
+            device: column("device"),
+            allocator: column("allocator"),
         })
     }
 
@@ -119,7 +145,18 @@ impl Columns {
             return Ok(None);
         }
         let time = self.time.and_then(|column| time_of_day(fields[column]));
-        Ok(Some(Row { action, time }))
+        Ok(Some(Row {
+            action,
+            time,
+            device: self
+                .device
+                .map(|column| device(fields[column]))
+                .transpose()?,
+            allocator: self
+                .allocator
+                .map(|column| allocator(fields[column]))
+                .transpose()?,
+        }))
     }
 }
 
@@ -155,6 +192,23 @@ fn letters(line: &str) -> Result<Action, String> {
         ["a" | "A", block, bytes] => Ok(Action::Allocate(id(block)?, size(bytes, ' ')?)),
         ["f" | "F", block] => Ok(Action::Free(id(block)?)),
         _ => Err("expected `a ID BYTES` or `f ID`".into()),
+    }
+}
+
+fn device(text: &str) -> Result<u8, String> {
+    let number = text.parse().or_else(|_| formatted(text, ' '));
+    let ordinal = number.ok().and_then(|number| number.try_into().ok());
+    ordinal.ok_or_else(|| format!("the device {text:?} is not a number from 0 to 255"))
+}
+
+fn allocator(text: &str) -> Result<Allocator, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "linear" => Ok(Allocator::Pooled),
+        "context" | "vmm" | "async" | "graph" | "ipc" => Ok(Allocator::Unpooled),
+        "async-block" => Ok(Allocator::WithinReserve),
+        _ => Err(format!(
+            "the allocator {text:?} is not linear, context, vmm, async, async-block, graph or ipc"
+        )),
     }
 }
 

@@ -3,10 +3,13 @@
 use std::{env, fs, io, os::unix::fs::symlink, path::PathBuf};
 
 fn main() -> io::Result<()> {
-    let (built, names) = match env::var("CARGO_PKG_NAME").as_deref() {
-        Ok("cuota-sim-nvml") => ("libcusim_nvml.so", ["libnvidia-ml.so.1", "libnvidia-ml.so"]),
-        _ => ("libcusim.so", ["libcuda.so.1", "libcuda.so"]),
+    let package = env::var("CARGO_PKG_NAME").expect("cargo sets CARGO_PKG_NAME");
+    let names = match package.strip_prefix("cuota-sim-") {
+        None => vec!["libcuda.so.1".into(), "libcuda.so".into()],
+        Some("nvml") => vec!["libnvidia-ml.so.1".into(), "libnvidia-ml.so".into()],
+        Some(library) => vec![configure_toolkit_library(library)],
     };
+    let built = package.replace("cuota-sim", "libcusim").replace('-', "_");
     println!("cargo::rerun-if-env-changed=OUT_DIR");
     // -Bsymbolic keeps preloaded hooks out of the addresses that cuGetProcAddress returns, and
     // nodelete keeps the library's thread and exit handler valid after a dlclose.
@@ -20,10 +23,25 @@ fn main() -> io::Result<()> {
     let folder = out_dir.join("../../../sim");
     fs::create_dir_all(&folder)?;
     for name in names {
-        match symlink(format!("../deps/{built}"), folder.join(name)) {
+        match symlink(format!("../deps/{built}.so"), folder.join(name)) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
             _ => {}
         }
     }
     Ok(())
+}
+
+/// Takes the end of a package's name, such as `cudart-12`, and returns the soname. The packages of one library share
+/// their source, and tell themselves apart by `cfg(major = "12")`.
+fn configure_toolkit_library(library: &str) -> String {
+    let (name, major) = library
+        .split_once('-')
+        .expect("the package's name ends with a version");
+    println!(r#"cargo::rustc-check-cfg=cfg(major, values("9", "12", "13"))"#);
+    println!(r#"cargo::rustc-cfg=major="{major}""#);
+    // NVIDIA's symbols have the soname as their version, which is how a program gets the right one of two libraries
+    // that are both loaded. Only GNU ld can add that to the list of exports that rustc writes.
+    println!("cargo::rustc-link-arg=-fuse-ld=bfd");
+    println!("cargo::rustc-link-arg=-Wl,--default-symver");
+    format!("lib{}.so.{major}", name.replace("cublaslt", "cublasLt"))
 }

@@ -1,10 +1,21 @@
-//! `--sim`: the simulated driver that a build leaves beside this executable.
+//! `--sim`: the simulated driver and toolkit that a build leaves beside this executable.
 
 use crate::error::{Error, Result};
-use crate::{devices, library, output};
+use crate::{library, output};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+
+/// These are preloaded, because a wheel finds NVIDIA's through an `RPATH`, which comes before `LD_LIBRARY_PATH`.
+const TOOLKIT: [&str; 7] = [
+    "libcudart.so.13",
+    "libcublas.so.13",
+    "libcublasLt.so.13",
+    "libcudnn.so.9",
+    "libcudart.so.12",
+    "libcublas.so.12",
+    "libcublasLt.so.12",
+];
 
 static IN_USE: OnceLock<PathBuf> = OnceLock::new();
 
@@ -13,7 +24,7 @@ fn folder() -> Result<PathBuf> {
 }
 
 fn is_built(folder: &Path) -> bool {
-    folder.join(devices::cuda::LIBRARY).exists()
+    folder.join("libcuda.so.1").exists()
 }
 
 /// Has this process, and all that it starts, use the simulator. Call it before there are threads.
@@ -25,8 +36,17 @@ pub fn enable() -> Result {
             output::path(&folder)
         )));
     }
+    // Bare names, because the list of preloads cannot hold a path with a space. A build of the driver alone has none.
+    let toolkit: Vec<_> = TOOLKIT
+        .into_iter()
+        .filter(|name| folder.join(name).exists())
+        .collect();
+    let preloads = library::preloads_and(toolkit.join(":").as_ref());
     // SAFETY: there is no other thread yet.
-    unsafe { std::env::set_var("LD_LIBRARY_PATH", searching_first(&folder)) };
+    unsafe {
+        std::env::set_var("LD_LIBRARY_PATH", searching_first(&folder));
+        std::env::set_var("LD_PRELOAD", preloads);
+    }
     _ = IN_USE.set(folder);
     Ok(())
 }

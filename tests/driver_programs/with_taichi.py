@@ -11,8 +11,8 @@ os.environ["TI_SKIP_VERSION_CHECK"] = "ON"
 ti.init(arch=ti.cuda, enable_fallback=False, offline_cache=False)
 
 
-@ti.kernel
-def count(numbers: ti.types.ndarray()):
+@ti.kernel  # type: ignore[untyped-decorator]
+def count(numbers: ti.types.ndarray()):  # type: ignore[no-untyped-def, valid-type]
     for index in numbers:
         numbers[index] = index
 

@@ -30,8 +30,8 @@ class Buffer:
         return self.address.value
 
 
-@triton.jit
-def double(source, target, count, width: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def double(source, target, count, width: tl.constexpr):  # type: ignore[no-untyped-def]
     offsets = tl.program_id(0) * width + tl.arange(0, width)
     tl.store(target + offsets, 2 * tl.load(source + offsets, offsets < count), offsets < count)
 

@@ -79,6 +79,7 @@ pub fn parse(source: &str) -> Result<(Vec<Kernel>, Globals)> {
     ensure(text.contains(".version"), Error::INVALID_IMAGE)?;
     let kernels: Option<_> = text.split(".entry").skip(1).map(entry).collect();
     let globals = variables(&text, ".global")
+        .chain(variables(&text, ".const"))
         .map(|global| (global.name.to_owned(), global.size))
         .collect();
     Ok((kernels.ok_or(Error::INVALID_PTX)?, globals))

@@ -66,7 +66,7 @@ fn linked_ptx_keeps_the_kernels_and_globals_of_every_input() {
         let (mut link, mut image) = (0_u64, 0_u64);
         ok!(cuLinkCreate_v2(0, 0, 0, &raw mut link));
         let inputs: [&CStr; 2] = [
-            c".version 7.0\n.entry one() { ret; }",
+            c".version 7.0\n.const .align 4 .b8 table[8] = {1, 2};\n.entry one() { ret; }",
             c".version 7.0\n.global .b8 ballast[4194304];\n.entry two() { ret; }",
         ];
         for input in inputs {
@@ -92,8 +92,15 @@ fn linked_ptx_keeps_the_kernels_and_globals_of_every_input() {
         );
         assert_eq!(
             (get!(cuModuleGetFunctionCount(module)), used()),
-            (2, CONTEXT + 4 * MIB)
+            (2, CONTEXT + 6 * MIB)
         );
+        let mut size = 0_u64;
+        get!(cuModuleGetGlobal_v2(
+            &raw mut size,
+            module,
+            c"table".as_ptr()
+        ));
+        assert_eq!(size, 8);
     });
 }
 

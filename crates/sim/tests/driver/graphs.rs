@@ -99,3 +99,41 @@ fn a_user_object_lives_until_the_last_launch_of_its_graph_ends() {
         eventually(|| DESTROYED.load(SeqCst) == 3);
     });
 }
+
+#[test]
+fn a_capture_s_next_node_follows_the_nodes_that_the_program_names() {
+    const REPLACE: u32 = 1;
+    passes(&[], || {
+        start();
+        let (stream, graph) = (get!(cuStreamCreate(1)), get!(cuGraphCreate(0)));
+        let roots = [(); 3].map(|()| get!(cuGraphAddEmptyNode(graph, 0, 0)));
+        ok!(cuStreamBeginCaptureToGraph(
+            stream,
+            graph,
+            &raw const roots[0],
+            0,
+            1,
+            2
+        ));
+        ok!(cuStreamUpdateCaptureDependencies(
+            stream,
+            &raw const roots[1],
+            1,
+            REPLACE
+        ));
+        ok!(cuStreamUpdateCaptureDependencies(
+            stream,
+            &raw const roots[2],
+            1,
+            0
+        ));
+        launch(c"empty", stream, &[]);
+        ok!(cuStreamEndCapture(stream, [0_u64].as_mut_ptr()));
+        let dependents = roots.map(|root| {
+            let mut count = 9_usize;
+            ok!(cuGraphNodeGetDependentNodes(root, 0, &raw mut count));
+            count
+        });
+        assert_eq!(dependents, [0, 1, 1]);
+    });
+}

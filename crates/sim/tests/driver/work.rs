@@ -96,3 +96,26 @@ fn a_graph_takes_its_memory_at_launch_and_keeps_it_until_a_trim() {
         assert_eq!(used(), CONTEXT + 2 * MIB);
     });
 }
+
+#[test]
+fn a_stream_s_priority_is_one_of_its_attributes_and_stays_in_range() {
+    const PRIORITY: u32 = 8;
+    passes(&[], || {
+        start();
+        let [first, second] = [(); 2].map(|()| get!(cuStreamCreate(0)));
+        ok!(cuStreamSetAttribute(
+            first,
+            PRIORITY,
+            [-100_i32; 16].as_ptr()
+        ));
+        ok!(cuStreamCopyAttributes(second, first));
+        let (mut priority, mut attribute) = (0_i32, [0_i32; 16]);
+        ok!(cuStreamGetPriority(second, &raw mut priority));
+        ok!(cuStreamGetAttribute(
+            second,
+            PRIORITY,
+            attribute.as_mut_ptr()
+        ));
+        assert_eq!([priority, attribute[0]], [-5, -5]);
+    });
+}

@@ -1,13 +1,19 @@
-//! How programs come by the hooks when they do not link them, and how the hooks come by the driver.
+//! How programs come by the hooks, whichever way they look for the driver.
 
+mod deep_binding;
 mod dlsym;
+mod namespaces;
 pub mod proc_address;
+mod sanitizer;
+mod trampoline;
 
-use crate::table::Function;
-use std::ffi::{CStr, c_void};
-use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+pub use cuota_driver::Library;
+pub(crate) use trampoline::patchable_export;
+
+use cuota_driver::dl::{self, Function, Slot};
+use std::ffi::c_void;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Set once the program holds an entry point that the table does not know, which may submit work
 /// without passing the gate.
@@ -44,60 +50,10 @@ fn note_unknown_abi(name: &str) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Library {
-    Cuda,
-    Nvml,
-}
-
-impl Library {
-    /// Loads the library if the program has not. It is never unloaded.
-    pub fn symbol(self, symbol: &CStr) -> Option<Function> {
-        quietly(dlsym::real(self.handle(libc::RTLD_LAZY)?.as_ptr(), symbol))
-    }
-
-    pub fn is_loaded(self) -> bool {
-        self.handle(libc::RTLD_LAZY | libc::RTLD_NOLOAD).is_some()
-    }
-
-    fn handle(self, flags: i32) -> Option<NonNull<c_void>> {
-        static HANDLES: [AtomicPtr<c_void>; 2] =
-            [const { AtomicPtr::new(std::ptr::null_mut()) }; 2];
-        let (slot, name) = match self {
-            Self::Cuda => (&HANDLES[0], c"libcuda.so.1"),
-            Self::Nvml => (&HANDLES[1], c"libnvidia-ml.so.1"),
-        };
-        NonNull::new(slot.load(Acquire)).or_else(|| {
-            // SAFETY: the name is a C string.
-            let handle = quietly(NonNull::new(unsafe { libc::dlopen(name.as_ptr(), flags) }))?;
-            slot.store(handle.as_ptr(), Release);
-            Some(handle)
-        })
-    }
-}
-
 /// Whether another copy of this library comes first, as when both the machine and a user preload one.
 /// Only that copy works; this one passes everything on.
 pub fn is_spare_copy() -> bool {
-    static FIRST: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-    let own = crate::api::cuota_version as *mut c_void;
-    if FIRST.load(Relaxed).is_null() {
-        let first = quietly(dlsym::real(libc::RTLD_DEFAULT, c"cuota_version"));
-        FIRST.store(first.map_or(own, NonNull::as_ptr), Relaxed);
-    }
-    FIRST.load(Relaxed) != own
-}
-
-/// What the next library after this one exports as `symbol`.
-pub fn next_export(symbol: &CStr) -> Option<Function> {
-    quietly(dlsym::real(libc::RTLD_NEXT, symbol))
-}
-
-/// The shim's own failed look-ups must not show in the program's `dlerror`.
-fn quietly<T>(found: Option<T>) -> Option<T> {
-    if found.is_none() {
-        // SAFETY: this only clears the calling thread's message.
-        unsafe { libc::dlerror() };
-    }
-    found
+    static FIRST: Slot = Slot::empty();
+    let own = Function::new(crate::api::cuota_version as *mut c_void);
+    FIRST.get_or_find(|| dl::first(c"cuota_version").or(own)) != own
 }

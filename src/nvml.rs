@@ -81,13 +81,14 @@ pub fn list<const N: usize>(
     Err(Status::NVML_INSUFFICIENT_SIZE)
 }
 
+/// This asks for version 2, because drivers 535.54 to 535.98 write larger entries through version 3.
 pub fn compute_processes(device: Handle) -> Option<Vec<ProcessV2>> {
-    list(|count, out| real::nvmlDeviceGetComputeRunningProcesses_v3(device, count, out)).ok()
+    list(|count, out| real::nvmlDeviceGetComputeRunningProcesses_v2(device, count, out)).ok()
 }
 
 /// Under MPS, the process that NVML lists is the server, which holds every client's memory.
 pub fn has_mps_clients(device: Handle) -> bool {
     let clients =
-        list(|count, out| real::nvmlDeviceGetMPSComputeRunningProcesses_v3(device, count, out));
+        list(|count, out| real::nvmlDeviceGetMPSComputeRunningProcesses_v2(device, count, out));
     clients.is_ok_and(|clients| !clients.is_empty())
 }

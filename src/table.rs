@@ -9,12 +9,13 @@ mod tests;
 pub use entries::{Entry, real};
 
 use crate::abi::Status;
-use crate::interpose::{self, Library};
 use crate::tls;
+use cuota_driver::Library;
+use cuota_driver::dl::{self, SharedLibrary, Slot};
 use std::ffi::{CStr, c_void};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 /// The newest driver whose headers the table has been checked against.
 pub const NEWEST_KNOWN: i32 = 13050;
@@ -22,16 +23,21 @@ pub const NEWEST_KNOWN: i32 = 13050;
 /// Entry points that need no hook: they take no device memory of a size that can be known, and touch none.
 const PASSED: &str = include_str!("table/passed.txt");
 
-/// In no header, but looked up by every program that has NVIDIA's newer runtime or NVTX. None takes a
-/// stream: CUPTI lists a per-thread form only for `cuSubgridScheduleLaunch`, which stays unknown.
-const UNDOCUMENTED: [&str; 4] = [
+/// Names that are in no header, and that are taken to submit no work. The driver exports the first three,
+/// which by their names are two queries and the start of EGL. NVIDIA's runtime and NVTX look up the rest.
+/// None takes a stream: CUPTI lists a per-thread form only for `cuSubgridScheduleLaunch`, which stays
+/// unknown. The debugger's `cudbg` symbols are not entry points, and cuota leaves them alone.
+const UNDOCUMENTED: [&str; 7] = [
+    "cuDriverGetGpuCodeIsaVersion",
+    "cuMemGetAttribute",
+    "cuEGLApiInit",
     "cuNvtxGetInjectionInitializer",
     "cuSubgridCreate",
     "cuSubgridWorkerGridCreate",
     "cuSubgridWorksetCreate",
 ];
 
-pub type Function = NonNull<c_void>;
+pub use cuota_driver::dl::Function;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
@@ -46,23 +52,26 @@ pub struct Row {
 }
 
 /// What the next library in line exports: another interposer's hook, or the driver's function.
-static NEXT: [AtomicPtr<c_void>; Entry::ALL.len()] =
-    [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
-static DIRECT: [AtomicPtr<c_void>; Entry::ALL.len()] =
-    [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
+static NEXT: [Slot; Entry::ALL.len()] = [const { Slot::empty() }; _];
+/// The functions of the chosen copy of each library.
+static DIRECT: [Slot; Entry::ALL.len()] = [const { Slot::empty() }; _];
+/// What `cuGetProcAddress` gave, which serves where the driver does not export the symbol.
+static RESOLVED: [Slot; Entry::ALL.len()] = [const { Slot::empty() }; _];
+/// Set for a library once `NEXT` and `DIRECT` hold all that it has.
+static COMPLETE: [AtomicBool; 2] = [const { AtomicBool::new(false) }; _];
 
-/// Set for what a library that is loaded does not have.
-static ABSENT: [AtomicBool; Entry::ALL.len()] = [const { AtomicBool::new(false) }; _];
-
-/// Looks up all of a library's functions now. Later, with the gate closed or a lock held, `dlsym` could
-/// wait for a `dlopen` whose constructors are waiting for us.
+/// Looks up all functions of a library that works. Later, with the gate closed or a lock held, `dlsym`
+/// could wait for a `dlopen` whose constructors are waiting for us.
 pub fn look_up_all(library: Library) {
-    for entry in Entry::ALL
-        .iter()
-        .filter(|entry| entry.library() == library && library.is_loaded())
-    {
-        ABSENT[*entry as usize].store(entry.next().is_none(), Release);
+    if !library.is_chosen() || COMPLETE[library as usize].load(Acquire) {
+        return;
     }
+    for entry in Entry::ALL.iter().filter(|entry| entry.library() == library) {
+        let direct = library.symbol(entry.row().symbol);
+        DIRECT[*entry as usize].set(direct);
+        NEXT[*entry as usize].set(direct.map(|direct| entry.interposer().unwrap_or(direct)));
+    }
+    COMPLETE[library as usize].store(true, Release);
 }
 
 /// A symbol without its ABI and per-thread suffixes: the name that `cuGetProcAddress` takes.
@@ -118,79 +127,86 @@ impl Entry {
     }
 
     pub fn library(self) -> Library {
-        if self.symbol().starts_with("nvml") {
-            Library::Nvml
-        } else {
-            Library::Cuda
-        }
+        Library::of_symbol(self.row().symbol.to_bytes()).unwrap_or(Library::Cuda)
     }
 
     /// The next function in line, if it has been looked up.
     #[inline]
     pub fn next_if_known(self) -> Option<Function> {
-        NonNull::new(NEXT[self as usize].load(Acquire))
+        NEXT[self as usize].get()
     }
 
-    /// The driver's own function. This loads the driver.
+    /// The driver's own function, if the driver is loaded.
     pub fn direct(self) -> Option<Function> {
-        let absent = || ABSENT[self as usize].load(Acquire);
-        cached(&DIRECT[self as usize], || {
-            (!absent()).then(|| self.library().symbol(self.row().symbol))?
-        })
+        match COMPLETE[self.library() as usize].load(Acquire) {
+            true => DIRECT[self as usize].get(),
+            false => self.library().symbol(self.row().symbol),
+        }
     }
 
     /// Records what the driver's resolver gave, for a driver that does not export the symbol.
     pub fn adopt(self, function: Function) {
-        cached(&DIRECT[self as usize], || self.direct().or(Some(function)));
+        RESOLVED[self as usize].set(Some(function));
     }
 
-    fn next(self) -> Option<Function> {
-        cached(&NEXT[self as usize], || {
-            let direct = self.direct()?;
-            // Only a hooked call goes through other interposers. The rest are the shim's own business.
-            let hooked = self.row().hook.is_some();
-            hooked
-                .then(|| interpose::next_export(self.row().symbol))
-                .flatten()
-                .or(Some(direct))
-        })
+    /// Another preloaded library's hook. Calls that cuota does not hook itself pass it by.
+    fn interposer(self) -> Option<Function> {
+        self.row().hook?;
+        dl::next(self.row().symbol).filter(|next| Library::at(next.addr().get()).is_none())
     }
 
     /// Calls the next library, or the driver itself if this call came from the next library.
     #[inline(always)]
-    pub fn invoke(self, call: impl FnOnce(Function) -> Status) -> Status {
+    pub fn invoke(self, call: impl Fn(Function) -> Status) -> Status {
         let local = tls::local();
-        let nested = local.forwarding.get();
-        let known = if nested { None } else { self.next_if_known() };
-        let Some(function) = known.or_else(|| self.look_up(nested)) else {
-            return self.absence();
+        let nested = local.forwarding.replace(true);
+        let status = match self.next_if_known() {
+            Some(function) if !nested => call(function),
+            _ => self.look_up_and_invoke(nested, &call),
         };
-        local.forwarding.set(true);
-        let status = call(function);
         local.forwarding.set(nested);
         status
     }
 
     #[cold]
-    fn look_up(self, nested: bool) -> Option<Function> {
-        if nested { self.direct() } else { self.next() }
-    }
-
-    /// The answer when the library, or this function of it, is not there.
-    #[cold]
-    fn absence(self) -> Status {
-        let loaded = self.library().is_loaded();
-        match (self.library(), loaded) {
-            (Library::Cuda, true) => Status::NOT_SUPPORTED,
-            (Library::Cuda, false) => Status::NO_DEVICE,
-            (Library::Nvml, true) => Status::NVML_FUNCTION_NOT_FOUND,
-            (Library::Nvml, false) => Status::NVML_LIBRARY_NOT_FOUND,
+    fn look_up_and_invoke(self, nested: bool, call: &dyn Fn(Function) -> Status) -> Status {
+        let library = self.library();
+        let (no_library, no_function) = match library {
+            Library::Cuda => (Status::NO_DEVICE, Status::NOT_SUPPORTED),
+            Library::Nvml => (
+                Status::NVML_LIBRARY_NOT_FOUND,
+                Status::NVML_FUNCTION_NOT_FOUND,
+            ),
+        };
+        let call_with = |direct: Option<Function>| {
+            let Some(direct) = direct.or(RESOLVED[self as usize].get()) else {
+                return no_function;
+            };
+            let asks_loader = !nested && !COMPLETE[library as usize].load(Acquire);
+            let interposer = asks_loader.then(|| self.interposer()).flatten();
+            call(interposer.unwrap_or(direct))
+        };
+        if library.is_chosen() {
+            return call_with(self.direct());
         }
+        let loaded = library.candidate();
+        let is_loaded_here = loaded.is_none();
+        // SAFETY: NVIDIA's libraries are meant to be loaded so.
+        let load = || unsafe { SharedLibrary::load(library.soname()) }.ok();
+        let Some(copy) = loaded.or_else(load) else {
+            return no_library;
+        };
+        let status = call_with(copy.symbol(self.row().symbol));
+        // Some calls of CUDA succeed even in a driver that cannot start.
+        let is_proof = library == Library::Nvml
+            || matches!(self, Self::cuInit | Self::cuDeviceGetCount)
+            || is_loaded_here;
+        if status.succeeded() && is_proof {
+            library.choose(copy);
+            look_up_all(library);
+        } else if self.row().symbol == library.init_symbol() && !nested {
+            library.forget_preference();
+        }
+        status
     }
-}
-
-/// Racing threads find the same function, and a failure is tried again next time.
-fn cached(slot: &AtomicPtr<c_void>, find: impl FnOnce() -> Option<Function>) -> Option<Function> {
-    NonNull::new(slot.load(Acquire))
-        .or_else(|| find().inspect(|function| slot.store(function.as_ptr(), Release)))
 }

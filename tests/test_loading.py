@@ -64,7 +64,7 @@ def test_only_hooks_and_the_c_api_are_exported(machine):
     declared = set(re.findall(r"\b(cuota_\w+)\(", (ROOT / "include/cuota.h").read_text()))
     hooks = {name for name in exported if re.match(r"(cu|nvml)[A-Z]", name)}
     assert {"cuMemAlloc_v2", "cuGetProcAddress_v2", "nvmlDeviceGetMemoryInfo"} <= hooks
-    assert exported - hooks == declared | {"dlsym"}
+    assert exported - hooks == declared | {"dlsym", "dlopen", "dlmopen", "__gmon_start__"}
 
 
 @pytest.mark.parametrize("version", [11080, 12040, 13050])

@@ -1,165 +1,141 @@
-//! `dlsym`. glibc's finds its caller by the return address, which `RTLD_NEXT` and `RTLD_DEFAULT` depend
-//! on, so the hook asks where to go and then jumps there. For any name but the driver's it takes no
-//! lock and allocates nothing: allocators call it while they start.
+//! `dlsym`. Allocators and sanitizers call it while they start, with `RTLD_NEXT`. For such a call it takes
+//! no lock and allocates nothing, unless the name is one of the driver's.
 
-use super::{Library, note_ungated_work, note_unknown_abi, quietly};
-use crate::table::{self, Entry, Function};
-
+use super::trampoline::{Route, loader_export};
+use super::{deep_binding, namespaces, note_ungated_work, note_unknown_abi};
+use crate::boundary::without_cancellation;
+use crate::table::{self, Entry};
+use cuota_driver::dl::{self, Function, Slot};
+use cuota_driver::{Library, elf};
 use std::ffi::{CStr, c_char, c_void};
-use std::ptr::{NonNull, null_mut};
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Relaxed;
 
-type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+loader_export!(dlsym => route);
 
-#[cfg(target_arch = "x86_64")]
-const OLDEST_VERSION: &CStr = c"GLIBC_2.2.5";
-#[cfg(target_arch = "aarch64")]
-const OLDEST_VERSION: &CStr = c"GLIBC_2.17";
-
-/// Returned in two registers: a function to jump to, or else the answer.
-#[repr(C)]
-struct Route {
-    jump: *mut c_void,
-    answer: *mut c_void,
-}
-
-#[cfg(not(test))]
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    #[cfg(target_arch = "x86_64")]
-    std::arch::naked_asm!(
-        ".cfi_startproc",
-        "endbr64",
-        "mov rdx, [rsp]",
-        "sub rsp, 24",
-        ".cfi_adjust_cfa_offset 24",
-        "mov [rsp], rdi",
-        "mov [rsp + 8], rsi",
-        "call {route}",
-        "mov rdi, [rsp]",
-        "mov rsi, [rsp + 8]",
-        "add rsp, 24",
-        ".cfi_adjust_cfa_offset -24",
-        "test rax, rax",
-        "jz 2f",
-        "jmp rax",
-        "2: mov rax, rdx",
-        "ret",
-        ".cfi_endproc",
-        route = sym route,
-    );
-    #[cfg(target_arch = "aarch64")]
-    std::arch::naked_asm!(
-        "stp x29, x30, [sp, #-32]!",
-        "mov x29, sp",
-        "stp x0, x1, [sp, #16]",
-        "mov x2, x30",
-        "bl {route}",
-        "mov x16, x0",
-        "mov x17, x1",
-        "ldp x0, x1, [sp, #16]",
-        "ldp x29, x30, [sp], #32",
-        "cbz x16, 2f",
-        "br x16",
-        "2: mov x0, x17",
-        "ret",
-        route = sym route,
-    );
-}
-
-/// glibc's own `dlsym`, as called from this library.
-pub fn real(handle: *mut c_void, name: &CStr) -> Option<Function> {
-    static GLIBC: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-    if GLIBC.load(Relaxed).is_null() {
-        // SAFETY: both names are C strings. Other interposers' `dlsym` has no version, and is passed over.
-        GLIBC.store(
-            unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), OLDEST_VERSION.as_ptr()) },
-            Relaxed,
-        );
-    }
-    // SAFETY: that is `dlsym` or null, and the handle is the program's, ours, or a pseudo-handle.
-    let found = unsafe {
-        std::mem::transmute::<*mut c_void, Option<Dlsym>>(GLIBC.load(Relaxed))?(
-            handle,
-            name.as_ptr(),
-        )
-    };
-    // Keeps this from becoming a tail call, in which glibc would see another caller.
-    NonNull::new(std::hint::black_box(found))
-}
-
-/// Another interposer's `dlsym`, or glibc's.
-fn next_dlsym() -> *mut c_void {
-    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-    if NEXT.load(Relaxed).is_null() {
-        NEXT.store(
-            real(libc::RTLD_NEXT, c"dlsym").map_or(null_mut(), NonNull::as_ptr),
-            Relaxed,
-        );
-    }
-    NEXT.load(Relaxed)
-}
-
-#[cfg_attr(test, allow(dead_code))]
-unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char, caller: *mut c_void) -> Route {
-    // SAFETY: `dlsym` takes a C string.
-    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
-    let nvidia = |name: &&CStr| {
-        matches!(
-            name.to_bytes(),
-            [b'c', b'u', b'A'..=b'Z', ..] | [b'n', b'v', b'm', b'l', ..]
-        )
-    };
-    match name
-        .filter(nvidia)
-        .and_then(|name| answer(handle, name, caller))
-    {
-        Some(answer) => Route {
-            jump: null_mut(),
-            answer: answer.map_or(null_mut(), NonNull::as_ptr),
-        },
-        None => Route {
-            jump: next_dlsym(),
-            answer: null_mut(),
-        },
-    }
-}
-
-/// `None` leaves the answer to the real `dlsym`. The last look-up here sets `dlerror` as that would.
-fn answer(handle: *mut c_void, name: &CStr, caller: *mut c_void) -> Option<Option<Function>> {
-    if super::is_spare_copy() {
-        return None;
-    }
-    let Some(entry) = Entry::exported_as(name) else {
-        note_if_unknown(name);
-        return None;
-    };
-    let own_scope = || in_scope_of(caller, name);
-    let found = if handle == libc::RTLD_NEXT {
-        // An interposer gets what is really next. Anyone else would step past the shim to the driver.
-        if own_scope().is_some_and(|found| {
-            object_of(found.as_ptr()) == object_of(caller) && Some(found) != entry.hook()
-        }) {
-            return None;
+/// The arguments are those of a valid call of `dlsym`.
+unsafe extern "C" fn route(
+    handle: *mut c_void,
+    name: *const c_char,
+    _: usize,
+    caller: Function,
+) -> Route {
+    static NEXT: Slot = Slot::empty();
+    // A sanitizer that is starting has taken over much of the C library, `strlen` included, and cannot
+    // serve it yet. So nothing is called for the names that it looks up.
+    let mut start = [0; 4];
+    for at in 0..start.len() {
+        if !name.is_null() && (at == 0 || start[at - 1] != 0) {
+            // SAFETY: the name is a C string that has not ended before this byte.
+            start[at] = unsafe { *name.cast::<u8>().add(at) };
         }
-        real(libc::RTLD_DEFAULT, name)
-    } else {
-        real(handle, name)
-    };
-    if found.is_some() && found == entry.hook() {
-        // Our export must not suggest a driver where the program would have found none.
-        let anywhere = handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT;
-        let local = anywhere && own_scope().is_some_and(|local| Some(local) != found);
-        return Some(if local {
-            found
-        } else {
-            real(libc::RTLD_NEXT, name).and(found)
-        });
     }
-    let drivers = found.is_some() && entry.library().is_loaded() && found == entry.direct();
-    drivers.then(|| entry.hook())
+    if name.is_null() || is_global(handle) && Library::of_symbol(&start).is_none() {
+        return Route::next(c"dlsym", &NEXT);
+    }
+    // SAFETY: the arguments are valid.
+    let answer = without_cancellation(|| unsafe { answer(handle, CStr::from_ptr(name), caller) });
+    answer.map_or_else(|| Route::next(c"dlsym", &NEXT), Route::answer)
+}
+
+fn is_global(handle: *mut c_void) -> bool {
+    handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT
+}
+
+/// `None` leaves the answer to the real `dlsym`.
+///
+/// # Safety
+/// `handle` is one that `dlsym` accepts.
+unsafe fn answer(handle: *mut c_void, name: &CStr, caller: Function) -> Option<Option<Function>> {
+    if !is_global(handle) {
+        if name == c"dlopen" {
+            // UCX, for one, then sends every `dlopen` of the process past the hook.
+            deep_binding::enable();
+        }
+        deep_binding::rebind_new_libraries();
+        // SAFETY: the program's handle is open.
+        unsafe { namespaces::warn_if_driver_is_in(handle, caller) };
+    }
+    let library = Library::of_symbol(name.to_bytes())?;
+    // The driver may be a thin loader that looks up its own functions, as it is on WSL.
+    if super::is_spare_copy() || Library::at(caller.addr().get()).is_some() {
+        return None;
+    }
+    let hook = Entry::exported_as(name).and_then(Entry::hook);
+    if hook.is_none() {
+        note_if_unknown(name);
+    }
+    if is_global(handle) {
+        return in_global_scope(library, name, hook?, caller, handle == libc::RTLD_NEXT);
+    }
+    // SAFETY: the program's handle is open.
+    let found = dl::quietly(unsafe { dl::dlsym(handle, name) })?;
+    match hook == Some(found) {
+        true => Some(if_driver_exists(library, name, found, None)),
+        false => in_library(library, name, hook, found).map(Some),
+    }
+}
+
+/// The answer for `RTLD_DEFAULT` or `RTLD_NEXT`.
+fn in_global_scope(
+    library: Library,
+    name: &CStr,
+    hook: Function,
+    caller: Function,
+    wants_next: bool,
+) -> Option<Option<Function>> {
+    let object_of =
+        |function: Function| elf::at(function.addr().get(), |object| Some(object.base()));
+    let is_interposer = |function: Function| Library::at(function.addr().get()).is_none();
+    let local = elf::open_at(caller, |_| true).and_then(|object| object.symbol(name));
+    let local = local.filter(|local| *local != hook);
+    let is_first = dl::first(name) == Some(hook);
+    // A preloaded interposer gets what is really next. Anyone else would step past the shim to the driver.
+    let wraps = wants_next && local.is_some_and(|local| object_of(local) == object_of(caller));
+    let is_preloaded = || dl::next(name).is_some_and(is_interposer);
+    (is_first && !(wraps && is_preloaded())).then(|| if_driver_exists(library, name, hook, local))
+}
+
+/// Our export must not suggest a driver where the program would have found none.
+fn if_driver_exists(
+    library: Library,
+    name: &CStr,
+    hook: Function,
+    local: Option<Function>,
+) -> Option<Function> {
+    match dl::next(name).or(local) {
+        Some(found) => {
+            if Library::at(found.addr().get()) == Some(library) {
+                library.prefer(found);
+            }
+            Some(hook)
+        }
+        // SAFETY: this is a pseudo-handle. The look-up fails again, to set `dlerror`.
+        None => unsafe { dl::dlsym(libc::RTLD_NEXT, name) },
+    }
+}
+
+/// What replaces a function that was `found` through a library's handle, if it is the driver's.
+fn in_library(
+    library: Library,
+    name: &CStr,
+    hook: Option<Function>,
+    found: Function,
+) -> Option<Function> {
+    if Library::at(found.addr().get()) != Some(library) {
+        // The driver's name may be a link to a file that is called something else.
+        return hook.filter(|_| library.symbol(name) == Some(found));
+    }
+    let Some(function) = library.substitute(name, found) else {
+        if name.to_bytes().starts_with(b"nvmlInit") {
+            // The program is about to start another copy than the one that will serve its calls.
+            crate::nvml::start();
+        }
+        return None;
+    };
+    // NVML is started without a hook, so any look-up shows which copy the program is using.
+    if hook.is_some() || library == Library::Nvml {
+        library.prefer(function);
+    }
+    hook.or((function != found).then_some(function))
 }
 
 /// A driver newer than the table has names and ABIs that it does not list.
@@ -169,38 +145,10 @@ fn note_if_unknown(name: &CStr) {
     };
     let base = table::base_name(symbol);
     let hooked = Entry::hooks().any(|entry| entry.name() == base);
-    if (hooked || !table::is_known(base))
-        && Library::Cuda.is_loaded()
-        && Library::Cuda.symbol(name).is_some()
-    {
+    if (hooked || !table::is_known(base)) && Library::Cuda.symbol(name).is_some() {
         match hooked {
             true => note_unknown_abi(base),
             false => note_ungated_work(base),
         }
     }
-}
-
-fn describe(address: *mut c_void) -> Option<libc::Dl_info> {
-    // SAFETY: `Dl_info` is plain data, and `dladdr` accepts any address.
-    unsafe {
-        let mut info = std::mem::zeroed();
-        (libc::dladdr(address, &mut info) != 0).then_some(info)
-    }
-}
-
-fn object_of(address: *mut c_void) -> Option<*mut c_void> {
-    describe(address).map(|info| info.dli_fbase)
-}
-
-/// Looks in the shared object that holds `caller`, and in its dependencies.
-fn in_scope_of(caller: *mut c_void, name: &CStr) -> Option<Function> {
-    let path = describe(caller)?.dli_fname;
-    // SAFETY: the path is that of a loaded object, which the caller's own code keeps loaded.
-    let object = quietly(NonNull::new(unsafe {
-        libc::dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD)
-    }))?;
-    let found = quietly(real(object.as_ptr(), name));
-    // SAFETY: this undoes the `dlopen` above.
-    unsafe { libc::dlclose(object.as_ptr()) };
-    found
 }

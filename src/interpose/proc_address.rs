@@ -16,6 +16,8 @@ pub fn resolve(
     flags: u64,
 ) -> Outcome {
     request.forward()?;
+    // The driver compares versions without a sign.
+    let version = if version < 0 { i32::MAX } else { version };
     // SAFETY: the driver has just accepted it as a C string.
     let text = unsafe { name.text() }.and_then(|name| name.to_str().ok());
     let function = out

@@ -69,15 +69,16 @@ macro_rules! entry_points {
     (@size) => { 0 };
 
     (@export $symbol:ident ($($arg:ident: $type:ty),*) $dispatch:ident $fast:expr, $handler:expr) => {
-        #[unsafe(no_mangle)]
-        extern "C" fn $symbol($($arg: $type),*) -> Status {
+        crate::interpose::patchable_export!($symbol => hook, {
+            extern "C" fn hook($($arg: $type),*) -> Status {
+                let fast: Option<Status> = $fast;
+                fast.unwrap_or_else(|| in_full($($arg),*))
+            }
             #[inline(never)]
             extern "C" fn in_full($($arg: $type),*) -> Status {
                 dispatch::$dispatch(Entry::$symbol, &|| real::$symbol($($arg),*), &$handler)
             }
-            let fast: Option<Status> = $fast;
-            fast.unwrap_or_else(|| in_full($($arg),*))
-        }
+        });
     };
 
     (@gated $symbol:ident ($($arg:ident),*)) => {

@@ -1,0 +1,107 @@
+//! The few instructions with which some exports begin.
+
+use cuota_driver::dl::{self, Function, Slot};
+use std::ffi::CStr;
+
+/// How a call to one of the loader's functions goes on. It is returned in two registers.
+#[repr(C)]
+pub struct Route {
+    /// The function to jump to, with the arguments and the return address unchanged.
+    jump: Option<Function>,
+    /// What to return if there is none.
+    answer: Option<Function>,
+}
+
+impl Route {
+    pub fn answer(answer: Option<Function>) -> Self {
+        Self { jump: None, answer }
+    }
+
+    /// To another interposer's function of this name, or to glibc's.
+    pub fn next(name: &CStr, cache: &Slot) -> Self {
+        let jump = cache.get_or_find(|| dl::next(name));
+        Self { jump, answer: None }
+    }
+}
+
+/// Exports one of the loader's functions. glibc finds their caller by the return address, and `RTLD_NEXT`,
+/// `$ORIGIN` and `RUNPATH` all depend on it. So the export asks `$route` where to go, and jumps there.
+/// `$route` is given the first three arguments and the return address.
+macro_rules! loader_export {
+    ($symbol:ident => $route:path) => {
+        #[cfg_attr(not(test), unsafe(no_mangle))]
+        #[cfg_attr(test, allow(dead_code))]
+        #[unsafe(naked)]
+        unsafe extern "C" fn $symbol() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "endbr64",
+                "mov rcx, [rsp]",
+                "sub rsp, 24",
+                ".cfi_adjust_cfa_offset 24",
+                "mov [rsp], rdi",
+                "mov [rsp + 8], rsi",
+                "mov [rsp + 16], rdx",
+                "call {route}",
+                "mov r11, rdx",
+                "mov rdi, [rsp]",
+                "mov rsi, [rsp + 8]",
+                "mov rdx, [rsp + 16]",
+                "add rsp, 24",
+                ".cfi_adjust_cfa_offset -24",
+                "test rax, rax",
+                "jz 2f",
+                "jmp rax",
+                "2: mov rax, r11",
+                "ret",
+                ".cfi_endproc",
+                route = sym $route,
+            );
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!(
+                "stp x29, x30, [sp, #-48]!",
+                "mov x29, sp",
+                "stp x0, x1, [sp, #16]",
+                "str x2, [sp, #32]",
+                "mov x3, x30",
+                "bl {route}",
+                "mov x16, x0",
+                "mov x17, x1",
+                "ldp x0, x1, [sp, #16]",
+                "ldr x2, [sp, #32]",
+                "ldp x29, x30, [sp], #48",
+                "cbz x16, 2f",
+                "br x16",
+                "2: mov x0, x17",
+                "ret",
+                route = sym $route,
+            );
+        }
+    };
+}
+pub(super) use loader_export;
+
+/// Exports `$function`, one of the `$item`s, as `$symbol`. UCX hooks an allocator by moving its first 12
+/// bytes elsewhere, or 16 on Arm, and understands only a few instructions. So the export begins with moves
+/// that have no effect.
+macro_rules! patchable_export {
+    ($symbol:ident => $function:ident, { $($item:item)* }) => {
+        #[allow(non_snake_case)]
+        mod $symbol {
+            use super::*;
+            $($item)*
+
+            #[unsafe(no_mangle)]
+            #[unsafe(naked)]
+            pub unsafe extern "C" fn $symbol() {
+                #[cfg(target_arch = "x86_64")]
+                std::arch::naked_asm!(".rept 3", "mov eax, 0", ".endr", "jmp {}", sym $function);
+                #[cfg(target_arch = "aarch64")]
+                std::arch::naked_asm!(".rept 4", "mov x9, #0", ".endr", "b {}", sym $function);
+            }
+        }
+        use self::$symbol::$symbol;
+    };
+}
+pub(crate) use patchable_export;

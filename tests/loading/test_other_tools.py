@@ -1,0 +1,58 @@
+"""Tools that have expectations of their own about what is loaded: the sanitizers, and UCX."""
+
+import importlib.metadata
+import shutil
+import subprocess
+
+import pytest
+
+from harness.machine import SHIM, SIMULATOR
+
+
+@pytest.fixture
+def sanitized(machine, build):
+    def run(sanitizer, *arguments, flags=()):
+        try:
+            program = build("sanitized", "program", f"-fsanitize={sanitizer}", "-lcuda", *flags)
+        except subprocess.CalledProcessError:
+            pytest.skip(f"the compiler has no {sanitizer} sanitizer")
+        if machine.run([program], shim=False).status != 0:
+            pytest.skip(f"the {sanitizer} sanitizer does not work on this machine")
+        # ThreadSanitizer cannot see the locks of libraries that were not compiled for it.
+        quiet = {"TSAN_OPTIONS": "ignore_noninstrumented_modules=1"}
+        return machine.run([program, *arguments], CUOTA_MAX="1GiB", **quiet)
+
+    return run
+
+
+@pytest.mark.parametrize("sanitizer", ["address", "thread", "leak", "undefined"])
+def test_a_sanitized_program_runs_and_is_limited(sanitized, sanitizer):
+    idle = sanitized(sanitizer).ok()
+    assert (idle.stdout, idle.stderr) == (f"{SHIM}\n", "")
+    assert sanitized(sanitizer, "cuda").ok().stdout == f"{SHIM}\n0 2\n"
+
+
+@pytest.mark.parametrize(("flags", "status"), [((), 1), (("-DOWN_OPTIONS",), 42)])
+def test_address_sanitizer_still_finds_faults_with_the_programs_options(sanitized, flags, status):
+    outcome = sanitized("address", "overrun", flags=flags)
+    assert "heap-buffer-overflow" in outcome.stderr
+    assert outcome.status == status
+
+
+@pytest.mark.parametrize("hooks", ["bistro", "reloc"])
+def test_ucx_hears_of_every_allocation_and_free(machine, build, thin_driver, tmp_path, mode, hooks):
+    try:
+        ucx = importlib.metadata.distribution("libucx-cu12").locate_file("libucx/lib")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("libucx-cu12 is not installed")
+    libraries = [f"{ucx}/libucs.so.0", f"{ucx}/libucm.so.0", f"-Wl,-rpath,{ucx}"]
+    program = build("with_ucx", "program", "-lcuda", "-Wl,--no-as-needed", *libraries)
+    outcome = machine.run(
+        [program, f"{ucx}/ucx/libucm_cuda.so.0"],
+        CUOTA_MAX="1GiB",
+        LD_LIBRARY_PATH=f"{thin_driver.parent}:{SIMULATOR}",
+        INNER=shutil.copy(SIMULATOR / "libcuda.so.1", tmp_path / "libcuda.so.1.1"),
+        UCX_MEM_CUDA_HOOK_MODE=hooks,
+        UCX_VFS_ENABLE="n",
+    )
+    assert outcome.ok().stdout == "20 20 2\n"

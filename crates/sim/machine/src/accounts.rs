@@ -212,7 +212,12 @@ impl Member {
     pub fn used(self, place: usize) -> u64 {
         let orphans = accounts().shares.orphans(place);
         let own = orphans.iter().filter(|orphan| orphan.owner == self.token());
-        self.record(place).bytes() + own.map(|orphan| orphan.bytes).sum::<u64>()
+        self.held(place) + own.map(|orphan| orphan.bytes).sum::<u64>()
+    }
+
+    /// What the process itself still has a handle on.
+    pub fn held(self, place: usize) -> u64 {
+        self.record(place).bytes()
     }
 
     pub fn peak(self, place: usize) -> u64 {

@@ -11,6 +11,7 @@ pub struct Settings {
     pub dir: PathBuf,
     pub devices: Vec<u64>,
     pub driver_version: i32,
+    pub driver_release: Option<String>,
     pub sms: u64,
     pub context_cost: u64,
     pub context_time: Duration,
@@ -23,6 +24,7 @@ pub struct Settings {
     pub lazy_loading: bool,
     pub integrated: bool,
     pub pid_offset: u32,
+    pub sandbox: bool,
     pub allow_races: bool,
     pub strict_unmap: bool,
     pub empty_launch: bool,
@@ -60,6 +62,9 @@ fn read() -> Settings {
         dir: path("CUSIM_DIR").unwrap_or_else(|| format!("/tmp/cusim-{user}").into()),
         devices: variable("CUSIM_DEVICES", "24GiB,8GiB", parse_devices).unwrap_or(vec![8 << 30; 2]),
         driver_version: variable("CUSIM_DRIVER_VERSION", "12080", version).unwrap_or(13050),
+        driver_release: variable("CUSIM_DRIVER_RELEASE", "535.54.03", |text| {
+            Some(text.to_owned())
+        }),
         sms,
         context_cost: size("CUSIM_CONTEXT_COST", 2 * sms * THREADS_PER_SM * KIB),
         context_time: Duration::from_millis(
@@ -74,6 +79,7 @@ fn read() -> Settings {
         lazy_loading: switch("CUSIM_LAZY_LOADING", false),
         integrated: switch("CUSIM_INTEGRATED", false),
         pid_offset: variable("CUSIM_NVML_PID_OFFSET", "100000", number).unwrap_or(0),
+        sandbox: switch("CUSIM_NVML_SANDBOX", false),
         allow_races: switch("CUSIM_ALLOW_RACES", false),
         strict_unmap: switch("CUSIM_STRICT_UNMAP", true),
         empty_launch: switch("CUSIM_EMPTY_LAUNCH", false),

@@ -74,6 +74,9 @@ fn set_text(out: Out<u8>, text: &str, room: u32) -> Result {
 
 /// A driver release of the right age, since tools choose their calls by it.
 fn driver_release() -> &'static str {
+    if let Some(release) = &settings().driver_release {
+        return release;
+    }
     match settings().driver_version {
         ..12000 => "520.0.0",
         12000..12040 => "535.0.0",

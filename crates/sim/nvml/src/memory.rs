@@ -1,10 +1,9 @@
 //! Memory figures, by device and by process.
 
 use crate::{Error, Result, device::Device};
-use cuota_sim_machine::{abi::Out, accounts::accounts, settings::settings};
-use std::sync::atomic::Ordering::SeqCst;
+use cuota_sim_machine::{HOST, abi::Out, accounts::accounts, settings::settings};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-const NOT_AVAILABLE: u64 = u64::MAX;
 const NO_INSTANCE: u32 = u32::MAX;
 const COMPUTE_MODE: u32 = 0;
 
@@ -65,28 +64,55 @@ struct DetailList {
     processes: Out<ProcessDetail>,
 }
 
-/// The processes that use a device. As on real cards, their figures leave managed memory out.
+static LISTS: AtomicU64 = AtomicU64::new(0);
+
+/// How many times this process has asked for a list of compute processes.
+#[unsafe(no_mangle)]
+extern "C" fn cusim_process_lists() -> u64 {
+    LISTS.load(SeqCst)
+}
+
+/// The processes that use a device. As on real cards, their figures leave out managed memory, and
+/// exported memory that they have released. As on GB10, an integrated device's include pinned memory.
 fn processes(device: Device) -> Result<Vec<ProcessV2>> {
     let index = device.index()?;
+    LISTS.fetch_add(1, SeqCst);
     let listed = accounts().members().filter_map(|member| {
-        let held = member.used(index);
-        let unmanaged = held.saturating_sub(member.managed(index).load(SeqCst));
-        let used = if settings().integrated {
-            NOT_AVAILABLE
-        } else {
-            unmanaged
-        };
-        let process = ProcessV1 {
-            pid: member.pid().wrapping_add(settings().pid_offset),
-            used,
-        };
+        let held = member.held(index);
+        let mut used = held.saturating_sub(member.managed(index).load(SeqCst));
+        if settings().integrated {
+            used += member.held(HOST);
+        }
+        let pid = member.pid().wrapping_add(settings().pid_offset);
         let is_user = held > 0 || member.contexts(index).load(SeqCst) > 0;
-        is_user.then_some(ProcessV2 {
-            process,
-            instances: [NO_INSTANCE; 2],
-        })
+        is_user.then_some(ProcessV1 { pid, used })
     });
-    Ok(listed.collect())
+    let mut listed: Vec<_> = listed.collect();
+    if settings().sandbox && !listed.is_empty() {
+        let used = listed.iter().map(|process| process.used).sum();
+        listed = vec![ProcessV1 { pid: 1, used }];
+    }
+    let outside_mig = |process| ProcessV2 {
+        process,
+        instances: [NO_INSTANCE; 2],
+    };
+    Ok(listed.into_iter().map(outside_mig).collect())
+}
+
+fn with_details(processes: Vec<ProcessV2>) -> impl ExactSizeIterator<Item = ProcessDetail> {
+    processes.into_iter().map(|process| ProcessDetail {
+        process,
+        protected_bytes: 0,
+    })
+}
+
+/// Whether the release is one of those whose `_v3` lists had the entries of the detailed list.
+fn has_wide_entries() -> bool {
+    let release = settings().driver_release.as_deref().unwrap_or_default();
+    let minor = release
+        .strip_prefix("535.")
+        .and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+    minor.is_some_and(|minor| (43..=98).contains(&minor))
 }
 
 /// `count` holds the room in `out`, and receives the number of entries whether or not they fit.
@@ -122,9 +148,15 @@ entries! {
         set_list(processes(device)?.into_iter().map(|entry| entry.process), &count, &out)
     }
 
-    [nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3]
-    fn(device: Device, count: Out<u32>, out: Out<ProcessV2>) {
+    [nvmlDeviceGetComputeRunningProcesses_v2] fn(device: Device, count: Out<u32>, out: Out<ProcessV2>) {
         set_list(processes(device)?.into_iter(), &count, &out)
+    }
+
+    [nvmlDeviceGetComputeRunningProcesses_v3] fn(device: Device, count: Out<u32>, out: Out<ProcessV2>) {
+        match has_wide_entries() {
+            true => set_list(with_details(processes(device)?), &count, &out.cast()),
+            false => set_list(processes(device)?.into_iter(), &count, &out),
+        }
     }
 
     [
@@ -150,7 +182,6 @@ entries! {
             1 | 2 => processes.clear(),
             _ => return Err(Error::InvalidArgument),
         }
-        let details = processes.into_iter().map(|process| ProcessDetail { process, protected_bytes: 0 });
-        set_list(details, &list.at(2), &request.processes)
+        set_list(with_details(processes), &list.at(2), &request.processes)
     }
 }

@@ -3,7 +3,7 @@
 mod api;
 
 use super::operation::{Bytes, Extent, Side, Work};
-use crate::memory::space;
+use crate::memory::{region::Region, space};
 use crate::prelude::*;
 
 const SYNC_MEMOPS_FLAG: u32 = 0x80;
@@ -156,6 +156,41 @@ impl State {
         })
     }
 
+    fn linear_copy(&self, to: End, from: End, size: u64) -> Result<Work> {
+        if size == 0 {
+            return Ok(Work::Nothing);
+        }
+        let extent = [size, 1, 1];
+        let side = |end| self.bytes(end).map(|bytes| Side::packed(bytes, extent));
+        Ok(Work::Copy {
+            to: side(to)?,
+            from: side(from)?,
+            extent,
+        })
+    }
+
+    /// Whether this copies mapped memory between two devices, neither of which reaches both ends.
+    /// PyTorch and llama.cpp both use a `Peer` call for that, because the plain one fails.
+    fn needs_peer_call(&self, work: &Work) -> bool {
+        let mut ends = work
+            .touches()
+            .filter_map(|touch| self.regions.around(touch.start))
+            .filter(|region| region.place() != HOST && !region.is_managed());
+        let (Some(one), Some(other)) = (ends.next(), ends.next()) else {
+            return false;
+        };
+        let reaches = |device: usize, region: &Region| {
+            let mut contexts = self.contexts.iter();
+            contexts.any(|(handle, context)| {
+                context.device == device && self.kernel_access(*handle, region) != 0
+            })
+        };
+        one.place() != other.place()
+            && (one.is_mapping() || other.is_mapping())
+            && !reaches(one.place(), other)
+            && !reaches(other.place(), one)
+    }
+
     /// Reads pageable bytes now, since the caller may reuse them once an `Async` call returns.
     fn stage(&self, from: &Side, extent: Extent) -> Side {
         let mut bytes = vec![0; extent.iter().product::<u64>() as usize];
@@ -237,21 +272,24 @@ impl Driver {
     }
 
     fn copy(&mut self, to: End, from: End, size: u64, stream: Option<Handle>) -> Result {
-        let extent = [size, 1, 1];
-        let side = |end| self.bytes(end).map(|bytes| Side::packed(bytes, extent));
-        let work = if size == 0 {
-            Work::Nothing
-        } else {
-            Work::Copy {
-                to: side(to)?,
-                from: side(from)?,
-                extent,
-            }
-        };
+        let work = self.linear_copy(to, from, size)?;
+        ensure(!self.needs_peer_call(&work), Error::INVALID_VALUE)?;
+        self.transfer(stream, work)
+    }
+
+    /// For the calls that can copy any memory between any two devices.
+    fn copy_peer(&mut self, to: End, from: End, size: u64, stream: Option<Handle>) -> Result {
+        let work = self.linear_copy(to, from, size)?;
         self.transfer(stream, work)
     }
 
     fn copy_box(&mut self, copy: Copy3d, stream: Option<Handle>) -> Result {
+        let work = self.box_copy(copy)?;
+        ensure(!self.needs_peer_call(&work), Error::INVALID_VALUE)?;
+        self.transfer(stream, work)
+    }
+
+    fn copy_box_peer(&mut self, copy: Copy3d, stream: Option<Handle>) -> Result {
         let work = self.box_copy(copy)?;
         self.transfer(stream, work)
     }
@@ -266,7 +304,7 @@ impl Driver {
     ) -> Result {
         ensure(count > 0 && stream > 1, Error::INVALID_VALUE)?;
         (0..count).try_for_each(|index| {
-            self.copy(
+            self.copy_peer(
                 End::Unified(to.nth(index)?),
                 End::Unified(from.nth(index)?),
                 sizes.nth(index)?,

@@ -41,15 +41,15 @@ entries! { locked:
     }
 
     [cuMemcpyWithAttributesAsync 13020 ptsz 13020] fn(driver, to: u64, from: u64, size: u64, _: usize, stream: Handle) {
-        driver.copy(End::Unified(to), End::Unified(from), size, Some(stream))
+        driver.copy_peer(End::Unified(to), End::Unified(from), size, Some(stream))
     }
 
     [cuMemcpyPeer 4000 ptds 7000] fn(driver, to: u64, _: Handle, from: u64, _: Handle, size: u64) {
-        driver.copy(End::Device(to), End::Device(from), size, None)
+        driver.copy_peer(End::Device(to), End::Device(from), size, None)
     }
 
     [cuMemcpyPeerAsync 4000 ptsz 7000] fn(driver, to: u64, _: Handle, from: u64, _: Handle, size: u64, stream: Handle) {
-        driver.copy(End::Device(to), End::Device(from), size, Some(stream))
+        driver.copy_peer(End::Device(to), End::Device(from), size, Some(stream))
     }
 
     [cuMemcpyHtoA_v2 3020 ptds 7000] fn(driver, to: Handle, offset: u64, from: u64, size: u64) {
@@ -76,12 +76,20 @@ entries! { locked:
         driver.copy_box(copy.get()?.into(), Some(stream))
     }
 
-    [cuMemcpy3D_v2 3020 ptds 7000, cuMemcpy3DPeer 4000 ptds 7000] fn(driver, copy: In<Copy3d>) {
+    [cuMemcpy3D_v2 3020 ptds 7000] fn(driver, copy: In<Copy3d>) {
         driver.copy_box(copy.get()?, None)
     }
 
-    [cuMemcpy3DAsync_v2 3020 ptsz 7000, cuMemcpy3DPeerAsync 4000 ptsz 7000] fn(driver, copy: In<Copy3d>, stream: Handle) {
+    [cuMemcpy3DAsync_v2 3020 ptsz 7000] fn(driver, copy: In<Copy3d>, stream: Handle) {
         driver.copy_box(copy.get()?, Some(stream))
+    }
+
+    [cuMemcpy3DPeer 4000 ptds 7000] fn(driver, copy: In<Copy3d>) {
+        driver.copy_box_peer(copy.get()?, None)
+    }
+
+    [cuMemcpy3DPeerAsync 4000 ptsz 7000] fn(driver, copy: In<Copy3d>, stream: Handle) {
+        driver.copy_box_peer(copy.get()?, Some(stream))
     }
 
     [cuMemcpyBatchAsync 12080 ptsz 12080] fn(

@@ -1,6 +1,7 @@
 //! This process's account on one device. Memory is charged before the driver gives it and refunded
 //! after the driver has taken it back, so the charge is never below the truth.
 
+mod borrowing;
 mod bounds;
 mod failure;
 mod holding;
@@ -80,6 +81,10 @@ pub struct Device {
     floor: OnceCell<Bytes>,
     nvml: OnceCell<Option<Handle>>,
     totals: Mutex<Totals>,
+    /// What the ledger was last told that the driver has really given.
+    confirmed: Mutex<Bytes>,
+    loan: borrowing::Loan,
+    entry: identity::Entry,
     meter: meter::Meter,
     reserves: reserves::Reserves,
 }
@@ -127,6 +132,9 @@ impl Device {
                 false => OnceCell::with_value(None),
             },
             totals: Mutex::default(),
+            confirmed: Mutex::default(),
+            loan: borrowing::Loan::default(),
+            entry: identity::Entry::default(),
             meter: meter::Meter::default(),
             reserves: reserves::Reserves::default(),
         })
@@ -157,7 +165,7 @@ impl Device {
             under_way
         };
         let shared = self.charge_shared(bytes, under_way, terms);
-        shared.inspect_err(|_| self.totals.lock().charged -= bytes)
+        shared.inspect_err(|_| self.totals.lock().charged.debit(bytes))
     }
 
     fn charge_shared(&self, bytes: Bytes, under_way: Bytes, terms: Terms) -> Result<(), Shortage> {
@@ -173,10 +181,15 @@ impl Device {
                 return Err(Shortage::Floor { floor, free });
             }
         }
-        let charged = self.seat.map_or(Ok(()), |(member, seat)| match terms {
-            Terms::Evictable => member.borrow(seat, bytes, free),
-            Terms::Usual | Terms::Context => member.charge(seat, bytes, free),
-        });
+        let Some((member, seat)) = self.seat else {
+            return Ok(());
+        };
+        let charged = match member.charge(seat, bytes, free) {
+            Err(refusal) if terms == Terms::Evictable && self.may_borrow(&refusal) => member
+                .borrow(seat, bytes, free)
+                .inspect(|()| self.loan.take()),
+            charged => charged,
+        };
         charged.map_err(|refusal| Shortage::Group(Box::new(refusal)))
     }
 
@@ -196,15 +209,29 @@ impl Device {
             None => {}
         }
         let mut totals = self.totals.lock();
-        totals.charged = totals.charged + added - removed;
+        totals.charged += added;
+        totals.charged.debit(removed);
     }
 
     /// Notes what the driver has given and taken back. Listed memory changes only within `changing`.
     pub fn record(&self, listing: Listing, given: Bytes, taken_back: Bytes) {
         let mut totals = self.totals.lock();
         let part = totals.part(listing);
-        *part = *part + given - taken_back;
+        *part += given;
+        part.debit(taken_back);
         totals.peak = totals.peak.max(totals.taken());
+        drop(totals);
+        self.confirm();
+    }
+
+    /// A group's peak counts what its members were given, not what they claimed.
+    fn confirm(&self) {
+        let mut confirmed = self.confirmed.lock();
+        let taken = self.totals().taken();
+        if let Some((member, seat)) = self.seat.filter(|_| *confirmed != taken) {
+            member.confirm(seat, taken);
+            *confirmed = taken;
+        }
     }
 
     /// Asks through a context if the device has one, and NVML otherwise. It never creates one.

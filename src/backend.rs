@@ -1,8 +1,10 @@
 //! The heap's [`Driver`]: the real driver, and this process's accounts.
 
+mod host_pages;
 mod pages;
 mod waiter;
 
+use host_pages::HostPages;
 pub use pages::set_access;
 use pages::{device_page, fits_granules, host_page};
 pub use waiter::{outwait, outwait_before_capture};
@@ -31,6 +33,17 @@ const HOST_PAGES_ATTRIBUTE_SINCE: i32 = 12090;
 #[derive(Default)]
 pub struct Backend {
     pub host: host::Budget,
+    pub host_pages: HostPages,
+}
+
+impl Backend {
+    /// The loaded library that keeps memory from moving, if there is one, fit for printing.
+    pub fn pinning_library(&self) -> Option<String> {
+        let unused = &shim().ok()?.settings.unused_libraries;
+        // This takes a lock of the loader's, which a forked child would find held for ever.
+        let library = cuota_ledger::without_fork(|| host::pinning_library(unused))?;
+        Some(cuota_ledger::printable(&library))
+    }
 }
 
 fn shim() -> Outcome<&'static Shim> {
@@ -185,9 +198,7 @@ impl Driver for Backend {
         {
             return Some(Obstacle::UnknownEntryPoint);
         }
-        // This takes a lock of the loader's, which a forked child would find held for ever.
-        cuota_ledger::without_fork(|| host::has_pinning_library(&shim.settings.unused_libraries))
-            .then_some(Obstacle::PinningLibrary)
+        self.pinning_library().map(|_| Obstacle::PinningLibrary)
     }
 
     fn must_stop(&self) -> bool {
@@ -232,7 +243,9 @@ impl Driver for Backend {
                 context.device,
                 CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
             ) != 0;
-        version >= HOST_PAGES_SINCE
+        device.shim.settings.host_pages
+            && !self.host_pages.are_failing()
+            && version >= HOST_PAGES_SINCE
             && declared
             && !device.is_integrated()
             && fits_granules(host_page(context.device))
@@ -248,7 +261,7 @@ impl Driver for Backend {
             Place::Device => exchange(context, len, Bytes::ZERO, || {
                 create(device_page(context.device))
             }),
-            Place::Host => Ok(create(host_page(context.device))?),
+            Place::Host => self.host_pages.create(|| create(host_page(context.device))),
             Place::Stash => Ok(host::stash(len)?),
         }
     }
@@ -263,7 +276,7 @@ impl Driver for Backend {
         let release = || real::cuMemRelease(handle).ok();
         match place {
             Place::Device => exchange(context, Bytes::ZERO, len, release),
-            Place::Host => Ok(release()?),
+            Place::Host => Ok(self.host_pages.release(release)?),
             // SAFETY: the heap releases each page once, with the size that it was created with.
             Place::Stash => Ok(unsafe { host::unstash(handle, len) }?),
         }
@@ -292,10 +305,10 @@ impl Driver for Backend {
             Spot::Mapped(addr) => addr.0 as usize,
             Spot::Stash { handle, offset } => (handle + offset.0) as usize,
         };
-        let copy = match (from, to) {
+        let copy: fn(usize, usize, usize) -> Status = match (from, to) {
             (Spot::Stash { .. }, _) => real::cuMemcpyHtoD_v2,
             (_, Spot::Stash { .. }) => real::cuMemcpyDtoH_v2,
-            _ => real::cuMemcpyDtoD_v2,
+            _ => |to, from, len| real::cuMemcpyDtoD_v2(to as u64, from as u64, len as u64),
         };
         Ok(cuda::within(context.handle, || {
             copy(address(to), address(from), len.0 as usize).ok()

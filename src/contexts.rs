@@ -10,7 +10,7 @@ use cuota_heap::PoolId;
 use cuota_policy::alloc::{GRANULE, LARGEST_SHARED};
 use cuota_policy::{Bytes, estimate};
 use parking_lot::{Mutex, RwLock};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
@@ -49,6 +49,8 @@ pub struct Context {
     /// Threads that the shim has waiting for this context.
     pub waits: AtomicU32,
     pub estimates: Mutex<Estimates>,
+    /// What has been looked up here, and so is loaded: each owner's handle, with a hash of the name.
+    pub loaded: RwLock<FxHashSet<(Handle, u64)>>,
 }
 
 impl Context {
@@ -86,6 +88,13 @@ impl Contexts {
             .collect()
     }
 
+    /// Call when code is unloaded, since the driver reuses the handles of its modules and kernels.
+    pub fn forget_lookups(&self) {
+        for context in self.by_handle.read().values() {
+            context.loaded.write().clear();
+        }
+    }
+
     pub fn any_on(&self, device: u32) -> bool {
         self.by_handle
             .read()
@@ -118,6 +127,7 @@ impl Contexts {
             being_awaited: AtomicBool::new(false),
             waits: AtomicU32::new(0),
             estimates: Mutex::default(),
+            loaded: RwLock::default(),
         };
         // Not under the lock: the heap may be waiting for a thread that wants to read this table.
         let heap = &device.shim.heap;

@@ -73,9 +73,17 @@ fn evict(
     } else if in_use().any(Device::is_integrated) {
         Err(Obstacle::UnifiedMemory)
     } else {
-        let done = shim
-            .heap
-            .evict(thread, eviction, patience, || publish(shim));
+        let attempt = || {
+            shim.heap
+                .evict(thread, eviction, patience, || publish(shim))
+        };
+        let host_pages = &shim.heap.driver.host_pages;
+        let (were_failing, mut done) = (host_pages.are_failing(), attempt());
+        // Host-backed pages that used to work have just stopped, so plain memory is next.
+        if done.obstacle == Some(Obstacle::DriverError) && !were_failing && host_pages.are_failing()
+        {
+            done = attempt();
+        }
         log!(shim.settings, "moved {} to the host", done.moved);
         done.obstacle.map_or(Ok(()), Err)
     };
@@ -89,22 +97,27 @@ fn evict(
     outcome
 }
 
-/// Moves all that can be moved to the host. Guarded memory stays, which is no failure.
+/// Moves all that can be moved to the host. Guarded memory stays, which is a failure only if nothing moved.
 pub fn suspend(shim: &Shim, thread: &Thread) -> Result<(), Obstacle> {
     shim.devices().for_each(Device::trim_reserves);
     match evict(shim, thread, Eviction::Suspend, PATIENCE) {
-        Err(Obstacle::Guarded) => Ok(()),
+        Err(Obstacle::Guarded) if shim.heap.away(None) > Bytes::ZERO => Ok(()),
         outcome => outcome,
     }
 }
 
 /// Gives `bytes` back to the owner of a reservation, which is a guarantee. Returns whether that much went.
 pub fn yield_room(device: &Device, thread: &Thread, bytes: Bytes) -> bool {
-    shrink(device, thread, bytes, true)
+    shrink(device, thread, bytes, || true)
 }
 
 /// Gives up `bytes` of a device by the cheapest means. Returns whether that much went.
-fn shrink(device: &Device, thread: &Thread, bytes: Bytes, may_evict: bool) -> bool {
+fn shrink(
+    device: &Device,
+    thread: &Thread,
+    bytes: Bytes,
+    may_evict: impl FnOnce() -> bool,
+) -> bool {
     let shim = device.shim;
     let goal = device.totals().taken() - bytes;
     let began = Instant::now();
@@ -118,7 +131,7 @@ fn shrink(device: &Device, thread: &Thread, bytes: Bytes, may_evict: bool) -> bo
             PATIENCE.left_since(began),
         );
     }
-    if missing() > Bytes::ZERO && may_evict {
+    if missing() > Bytes::ZERO && may_evict() {
         let (device, bytes) = (device.ordinal, missing());
         let _partly = evict(
             shim,
@@ -136,7 +149,7 @@ pub fn meet_lowered_limit(device: &Device, thread: &Thread, share: Bytes) {
     let wanted = share > Bytes::ZERO && shim.settings.pool == PoolMode::Movable;
     let residence = residence(shim);
     let may_evict = || residence.yields_to_lowered_limit(shim.heap.runs_from_host(device.ordinal));
-    if wanted && residence.is_rested() && !shrink(device, thread, share, may_evict()) {
+    if wanted && residence.is_rested() && !shrink(device, thread, share, may_evict) {
         shim.sleep.history.lock().unsettled_ms = Some(shim.now_ms());
     }
 }
@@ -223,6 +236,7 @@ pub fn attend(shim: &'static Shim, thread: &Thread, trouble: Trouble) -> Outcome
         };
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             if shim.heap.run_from_host(thread, PATIENCE) {
+                publish(shim);
                 break;
             }
             // Naming a neighbour's user may need the loader.

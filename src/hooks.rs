@@ -3,6 +3,7 @@
 pub mod arrays;
 pub mod capture;
 pub mod context;
+pub mod copies;
 pub mod direct;
 pub mod graphs;
 pub mod info;

@@ -1,8 +1,11 @@
 //! The host's side of relocation: memory for evicted pages, and libraries that forbid moving any.
 
+mod memory;
+
 use crate::abi::{Outcome, Status};
 use crate::account::Shortage;
 use cuota_policy::Bytes;
+use memory::Memory;
 use parking_lot::Mutex;
 use std::ffi::{CStr, c_int, c_void};
 use std::path::Path;
@@ -25,14 +28,10 @@ const PINNING_LIBRARIES: [&str; 9] = [
 pub struct Budget(Mutex<Bytes>);
 
 impl Budget {
-    /// Without a setting the bound is a quarter of the memory that the process may have. Whatever the
-    /// bound, an eighth of that stays available, so that many processes together cannot exhaust it.
     pub fn charge(&self, len: Bytes, setting: Option<Bytes>) -> Result<(), Shortage> {
-        let (total, available) = memory();
+        let memory = Memory::read(Path::new("/"));
         let mut used = self.0.lock();
-        let bound = setting
-            .unwrap_or(total.scaled(1, 4))
-            .min(*used + (available - total.scaled(1, 8)));
+        let bound = bound(memory, *used, setting);
         if *used + len > bound {
             return Err(Shortage::Host { bound });
         }
@@ -41,39 +40,22 @@ impl Budget {
     }
 
     pub fn refund(&self, len: Bytes) {
-        *self.0.lock() -= len;
+        self.0.lock().debit(len);
+    }
+
+    /// What could still be charged.
+    pub fn room(&self, setting: Option<Bytes>) -> Bytes {
+        let (memory, used) = (Memory::read(Path::new("/")), *self.0.lock());
+        bound(memory, used, setting) - used
     }
 }
 
-/// Total and available memory: the machine's, or that of the tightest control group around the process.
-fn memory() -> (Bytes, Bytes) {
-    let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
-    let field = |text: &str, name: &str| {
-        let mut words = text
-            .lines()
-            .find_map(|line| line.strip_prefix(name))?
-            .split_whitespace();
-        words.next()?.parse::<u64>().ok()
-    };
-    let machine = read(Path::new("/proc/meminfo"));
-    let kib = |name| Bytes::kib(field(&machine, name).unwrap_or_default());
-    let groups = read(Path::new("/proc/self/cgroup"));
-    let own = groups
-        .lines()
-        .find_map(|line| line.strip_prefix("0::/"))
-        .unwrap_or_default();
-    let limits = Path::new(own).ancestors().filter_map(|group| {
-        let file = |name| read(&Path::new("/sys/fs/cgroup").join(group).join(name));
-        let (max, current) = (
-            field(&file("memory.max"), "")?,
-            field(&file("memory.current"), "")?,
-        );
-        let droppable = field(&file("memory.stat"), "inactive_file ").unwrap_or_default();
-        Some((Bytes(max), Bytes(max) + Bytes(droppable) - Bytes(current)))
-    });
-    limits.fold((kib("MemTotal:"), kib("MemAvailable:")), |so_far, group| {
-        (so_far.0.min(group.0), so_far.1.min(group.1))
-    })
+/// Without a setting the bound is a quarter of the memory that the process may have. Whatever the
+/// bound, an eighth of that stays available, so that many processes together cannot exhaust it.
+fn bound(Memory { total, available }: Memory, used: Bytes, setting: Option<Bytes>) -> Bytes {
+    setting
+        .unwrap_or(total.scaled(1, 4))
+        .min(used + (available - total.scaled(1, 8)))
 }
 
 /// Plain memory for a page. Unlike Rust's allocator, this can fail without ending the process.
@@ -108,18 +90,23 @@ pub unsafe fn unstash(base: u64, len: Bytes) -> Outcome {
         .ok_or(Status::OPERATING_SYSTEM)
 }
 
-/// `unused` names libraries that the user says are loaded but never called.
-pub fn has_pinning_library(unused: &[String]) -> bool {
+/// The file name of the first loaded library that may pin memory. `unused` names libraries that the
+/// user says are loaded but never called.
+pub fn pinning_library(unused: &[String]) -> Option<String> {
+    struct Search<'a> {
+        unused: &'a [String],
+        found: Option<String>,
+    }
     unsafe extern "C" fn visit(
         object: *mut libc::dl_phdr_info,
         _size: usize,
-        unused: *mut c_void,
+        search: *mut c_void,
     ) -> c_int {
-        // SAFETY: the loader passes a valid entry, and the slice is the one given below.
-        let (path, unused) = unsafe {
+        // SAFETY: the loader passes a valid entry, and the search is the one given below.
+        let (path, search) = unsafe {
             (
                 CStr::from_ptr((*object).dlpi_name),
-                *unused.cast::<&[String]>(),
+                &mut *search.cast::<Search>(),
             )
         };
         let file = path
@@ -128,9 +115,16 @@ pub fn has_pinning_library(unused: &[String]) -> bool {
             .next()
             .unwrap_or_default();
         let is = |name: &str| file.starts_with(name.as_bytes());
-        (PINNING_LIBRARIES.into_iter().any(is) && !unused.iter().any(|name| is(name))).into()
+        if PINNING_LIBRARIES.into_iter().any(is) && !search.unused.iter().any(|name| is(name)) {
+            search.found = Some(String::from_utf8_lossy(file).into_owned());
+        }
+        search.found.is_some().into()
     }
-    let mut unused = unused;
+    let mut search = Search {
+        unused,
+        found: None,
+    };
     // SAFETY: `visit` reads its last argument as what it is here.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut unused).cast()) != 0 }
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    search.found
 }

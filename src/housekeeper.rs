@@ -20,16 +20,11 @@ pub const IDLE_PATIENCE: Duration = Duration::from_millis(2);
 const NEIGHBOUR_PATIENCE: Patience = Patience::of(Duration::from_secs(1));
 /// An eviction that has moved nothing for this long is hung, and nobody should wait for it.
 const LONGEST_STEP: Duration = Duration::from_secs(15);
-/// How often a busy process is measured without any shortcut.
-const CERTAIN_EVERY_MS: u64 = 2000;
 
 struct Housekeeper {
     shim: &'static Shim,
     thread: &'static Thread,
     traffic: u64,
-    /// When the program was last seen to submit work, and when it was last measured in full.
-    busy_ms: u64,
-    certain_ms: u64,
 }
 
 pub fn start(shim: &'static Shim) {
@@ -46,8 +41,6 @@ fn run(shim: &'static Shim) {
         shim,
         thread: tls::local().thread(),
         traffic: 0,
-        busy_ms: 0,
-        certain_ms: 0,
     };
     let mut period = USUAL_PERIOD;
     while !lifecycle::exiting() {
@@ -55,16 +48,14 @@ fn run(shim: &'static Shim) {
         if requests.is_none() {
             std::thread::sleep(period);
         }
-        let looked = lifecycle::in_background(|| {
-            shim.heap.set_time(shim.now_ms());
-            for requests in requests.iter_mut() {
-                requests
-                    .kinds()
-                    .filter(|request| !housekeeper.serve(*request))
-                    .for_each(|failed| requests.fail(failed));
-            }
-            housekeeper.look()
-        });
+        shim.heap.set_time(shim.now_ms());
+        if let Some(requests) = &mut requests {
+            // A request that exit cuts off, or that panics, has failed.
+            requests.serve(|request| {
+                lifecycle::in_background(|| housekeeper.serve(request)) == Some(true)
+            });
+        }
+        let looked = lifecycle::in_background(|| housekeeper.look());
         period = looked.unwrap_or(USUAL_PERIOD);
         if let (Some(member), Some(requests)) = (&shim.member, requests) {
             member.answer(requests);
@@ -133,8 +124,9 @@ impl Housekeeper {
         let Self { shim, thread, .. } = *self;
         match request {
             Request::Trim => {
-                trim_all(shim, thread, NEIGHBOUR_PATIENCE);
-                true
+                let cached = |device: &Device| shim.heap.report(device.ordinal, false).cached;
+                trim_all(shim, thread, NEIGHBOUR_PATIENCE) > Bytes::ZERO
+                    || shim.devices().all(|device| cached(device) == Bytes::ZERO)
             }
             Request::Compact => compact_all(shim, thread, NEIGHBOUR_PATIENCE).1,
             Request::Suspend => eviction::suspend(shim, thread).is_ok(),
@@ -155,14 +147,6 @@ impl Housekeeper {
         let now_ms = shim.now_ms();
         let traffic = GATE.traffic(thread);
         let quiet = std::mem::replace(&mut self.traffic, traffic) == traffic;
-        if !quiet {
-            self.busy_ms = now_ms;
-        }
-        let certain =
-            self.busy_ms > self.certain_ms && now_ms >= self.certain_ms + CERTAIN_EVERY_MS;
-        if certain {
-            self.certain_ms = now_ms;
-        }
         shim.heap.collect_parked(thread);
         shim.sharing.notice_dead_exporters();
         shim.unmap_closed_imports(
@@ -178,7 +162,8 @@ impl Housekeeper {
                 if !quiet {
                     device.activity.counts().last_active_ms = now_ms;
                 }
-                device.refresh(if certain { Look::Certain } else { Look::Cheap });
+                device.refresh(if quiet { Look::Idle } else { Look::Cheap });
+                device.warn_of_stuck_loan();
                 period = period.min(self.tend(device, quiet));
             }
         }

@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 
 /// How long one request waits, in all, for this process's own GPU work to end so that memory can be freed.
 pub const OWN_PATIENCE: Duration = Duration::from_secs(2);
+/// A step that freed memory may have spent the time on that, so the next still gets this long.
+const PATIENCE_AFTER_PROGRESS: Duration = Duration::from_millis(100);
 const CLAIM_PATIENCE: Duration = Duration::from_millis(15);
 const NEIGHBOUR_PATIENCE: Duration = Duration::from_millis(1500);
 /// An eviction copies memory, and the asker has been promised it.
@@ -49,8 +51,13 @@ impl Wish<'_> {
                 }
                 let began = Instant::now();
                 let (retry, progress) = self.apply(remedy, &shortage, Patience::of(patience));
-                if remedy.pauses_the_program() && !progress {
-                    patience = patience.saturating_sub(began.elapsed());
+                if remedy.pauses_the_program() {
+                    let least = if progress {
+                        PATIENCE_AFTER_PROGRESS
+                    } else {
+                        Duration::ZERO
+                    };
+                    patience = patience.saturating_sub(began.elapsed()).max(least);
                 }
                 if lifecycle::must_stop() {
                     return Err(Failure::Driver(Status::NOT_READY));
@@ -66,6 +73,11 @@ impl Wish<'_> {
             if !helped {
                 break;
             }
+        }
+        let overhead = self.device.totals().overhead;
+        self.device.refresh(Look::BeforeRefusal);
+        if self.device.totals().overhead < overhead {
+            return attempt();
         }
         Err(Failure::Short(shortage))
     }
@@ -105,8 +117,11 @@ impl Wish<'_> {
                     .shim
                     .devices()
                     .filter(|other| summed || other.ordinal == device.ordinal);
-                let trimmed = devices
-                    .filter_map(|other| heap.trim(thread, other.ordinal, Trim::ALL, patience));
+                let began = Instant::now();
+                let trimmed = devices.filter_map(|other| {
+                    let limit = patience.limit.saturating_sub(began.elapsed());
+                    heap.trim(thread, other.ordinal, Trim::ALL, Patience::of(limit))
+                });
                 (true, trimmed.count() > 0 || taken() < before)
             }
             Remedy::Reserves => {

@@ -3,7 +3,7 @@
 use crate::abi::Status;
 use crate::account::{Failure, Shortage};
 use crate::reclaim::Wish;
-use crate::say;
+use crate::{nvml, say};
 use cuota_ledger::describe_neighbours;
 use cuota_policy::Bytes;
 use cuota_policy::floor::Floor;
@@ -36,6 +36,7 @@ impl Wish<'_> {
                 .filter(|_| !device.shim.settings.quiet)
             {
                 Some(0) => say::line(format_args!("{message}")),
+                Some(1) => say::line(format_args!("{message} (1 more like it was not shown)")),
                 Some(unsaid) => say::line(format_args!(
                     "{message} ({unsaid} more like it were not shown)"
                 )),
@@ -51,7 +52,7 @@ impl Wish<'_> {
             Shortage::Limit { limit } => format!("CUOTA_MAX is {limit}"),
             Shortage::Floor { floor, free } => {
                 format!(
-                    "{} keeps {floor} free, and {free} is",
+                    "{} requires {floor} to stay free, and the device has {free} free",
                     floor_setting(&device.shim.settings.floor)
                 )
             }
@@ -79,6 +80,13 @@ impl Wish<'_> {
             totals.overhead,
             report.cached,
         );
+        let is_own_limit = matches!(shortage, Shortage::Limit { .. } | Shortage::Host { .. });
+        if let Some(clause) = (!is_own_limit)
+            .then(|| self.about_reservation(shortage))
+            .flatten()
+        {
+            message += &format!("; {clause}");
+        }
         let shared = device
             .seat
             .filter(|_| !matches!(shortage, Shortage::Limit { .. }));
@@ -89,6 +97,28 @@ impl Wish<'_> {
             message += &format!("; also on the device: {}", describe_neighbours(&neighbours));
         }
         message
+    }
+
+    /// Why the process's reservation, if it has one, did not help.
+    fn about_reservation(self, shortage: &Shortage) -> Option<String> {
+        let device = self.device;
+        let (member, seat) = device.seat?;
+        if let Some((id, reserved)) = member.reserved_elsewhere(seat).first() {
+            let index = nvml::all_devices().iter().position(|known| known == id);
+            let name = index.map_or_else(|| id.to_string(), |index| format!("GPU {index}"));
+            return Some(format!(
+                "its reservation of {reserved} is on {name}, not on this GPU, so check what the program does with CUDA_VISIBLE_DEVICES"
+            ));
+        }
+        let view = device.group_view(device.free_on_device())?;
+        if view.taken_by_outsiders > Bytes::ZERO {
+            return Some(format!(
+                "a program outside cuota has taken {} of its reservation",
+                view.taken_by_outsiders
+            ));
+        }
+        (matches!(shortage, Shortage::Device) && self.bytes > Bytes::ZERO && self.bytes <= view.guaranteed)
+            .then(|| "other processes hold part of its reservation and could not give it back (cuota status says why)".to_owned())
     }
 }
 

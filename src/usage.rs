@@ -5,7 +5,7 @@ use crate::account::Device;
 use crate::reclaim::OWN_PATIENCE;
 use crate::shim::GATE;
 use cuota_heap::{Driver, Obstacle, Report, Trouble, poll_until};
-use cuota_ledger::{PoolMode, Relocation, Usage};
+use cuota_ledger::{PoolMode, Relocation, ShortName, Usage};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::classes::ClassUse;
 use cuota_policy::pressure::Pressure;
@@ -220,6 +220,10 @@ pub fn publish(device: &Device) -> Usage {
         None | Some(Obstacle::Guarded | Obstacle::Busy | Obstacle::NoRoom | Obstacle::DriverError)
     );
     let if_movable = |bytes| if can_move { bytes } else { Bytes::ZERO };
+    let is_pinned = stuck == Some(Obstacle::PinningLibrary);
+    let library = is_pinned
+        .then(|| shim.heap.driver.pinning_library())
+        .flatten();
     let pool = pool_mode(device);
     let counts = device.activity.counts().clone();
     let (allocations, frees) = counts.served(&report);
@@ -249,6 +253,8 @@ pub fn publish(device: &Device) -> Usage {
         evictable: if_movable(report.evictable),
         guarded: report.guarded,
         sparse: if_movable(report.sparse),
+        obstacle_detail: library.map_or_else(ShortName::default, |name| ShortName::new(&name)),
+        context_size: device.context_size().unwrap_or_default(),
         ..Usage::default()
     };
     if let Some((member, seat)) = device.seat {

@@ -3,6 +3,7 @@
 use super::{Device, Listing, Shortage, Terms};
 use crate::trace::Allocator;
 use cuota_policy::Bytes;
+use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
 
 /// Room that has been charged for a driver call that is about to be made.
@@ -16,9 +17,9 @@ pub struct Claim {
 pub struct Holding {
     pub device: &'static Device,
     bytes: Bytes,
-    listing: Listing,
     /// Unset for memory whose blocks have rows of their own in the trace.
     traced_as: OnceLock<Allocator>,
+    listing: Mutex<Listing>,
 }
 
 impl Device {
@@ -76,7 +77,16 @@ impl Holding {
     }
 
     pub fn is_of(&self, device: &Device, listing: Listing) -> bool {
-        (self.device.ordinal, self.listing) == (device.ordinal, listing)
+        (self.device.ordinal, *self.listing.lock()) == (device.ordinal, listing)
+    }
+
+    /// The memory has left NVML's figure for this process, and stays charged. Call within `changing`.
+    pub fn unlist(&self) {
+        if std::mem::replace(&mut *self.listing.lock(), Listing::Unlisted) == Listing::Listed {
+            let mut totals = self.device.totals.lock();
+            totals.listed.debit(self.bytes);
+            totals.unlisted += self.bytes;
+        }
     }
 
     /// Takes over memory that has been charged and recorded already.
@@ -88,8 +98,8 @@ impl Holding {
         Arc::new(Self {
             device,
             bytes,
-            listing,
             traced_as: OnceLock::new(),
+            listing: Mutex::new(listing),
         })
     }
 }
@@ -105,7 +115,8 @@ impl Drop for Holding {
         if let Some(allocator) = self.traced_as.get() {
             self.device.trace(*allocator, Bytes::ZERO, self.bytes);
         }
-        self.device.record(self.listing, Bytes::ZERO, self.bytes);
+        self.device
+            .record(*self.listing.get_mut(), Bytes::ZERO, self.bytes);
         self.device.refund(self.bytes);
     }
 }

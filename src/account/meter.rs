@@ -1,36 +1,61 @@
 //! Overhead: what the driver holds for contexts, code, stacks and arrays, whose size no call states.
 //!
-//! Where NVML has a figure for this process, overhead is that figure less the memory that is known
-//! exactly. A neighbour cannot disturb that. Elsewhere it is the sum of estimates.
+//! Where NVML has a figure for this process alone, overhead is that figure less the memory that is
+//! known exactly. A neighbour cannot disturb that. Elsewhere it is the sum of estimates.
+//!
+//! NVML's process list takes the lock of every GPU, which stalls other programs. So it is asked for
+//! only when the device's free memory has moved by more than this process can explain, and less and
+//! less often while the cause turns out to be a neighbour.
 
-use super::identity;
 use super::{Claim, Device, Listing};
 use crate::abi::Handle;
 use crate::abi::nvml::NOT_AVAILABLE;
 use crate::{cuda, nvml};
-use cuota_policy::Bytes;
+use cuota_policy::{Bytes, estimate};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
-/// An NVML query slower than this is made, on a cheap look, for a tenth of the time at most.
+/// An NVML query slower than this is made, in passing, for a tenth of the time at most.
 const SLOW_QUERY: Duration = Duration::from_millis(1);
+/// A refusal never rests on a doubtful figure that is older than this.
+const OLDEST_FOR_REFUSAL: Duration = Duration::from_secs(1);
 
+/// Why the account is being brought up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Look {
+    /// The program has done nothing since the last look, so only doubts left from then are settled.
+    Idle,
     /// On the way to something else.
     Cheap,
-    /// Waits for other threads' driver calls. NVML is still spared if the device's free memory has
-    /// changed by exactly what this process knows of.
+    /// For a figure that the program will see. It waits for other threads' driver calls.
     Careful,
-    /// Does not trust that shortcut, which a neighbour could fool by freeing just as much.
+    /// As `Careful`, when a request is about to be refused.
+    BeforeRefusal,
+    /// A context has begun or ended, or a call has been undone. NVML is always asked.
     Certain,
 }
 
+/// The last measurement.
 #[derive(Clone, Copy, Default)]
 struct Reading {
-    /// Free memory plus exactly known memory, when last measured.
+    at: Option<Instant>,
+    took: Duration,
+    /// Free memory plus exactly known memory. It moves only with overhead and with the neighbours.
     signature: Option<Bytes>,
-    rest_until: Option<Instant>,
+    /// The sum of the estimates, which follows the stack sizes that launches raise.
+    estimate: Bytes,
+    /// How many measurements in a row found that only a neighbour had changed.
+    fruitless: u32,
+    /// How many of `Doubts::changes` it has taken in.
+    changes: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Doubts {
+    /// The calls of this process across which the signature moved.
+    changes: u64,
+    /// Whether the program has done anything since the signature was last found to be right.
+    was_active: bool,
 }
 
 #[derive(Default)]
@@ -38,6 +63,7 @@ pub struct Meter {
     /// Read from a driver call that changes listed memory until it is recorded; written to measure.
     changing: RwLock<()>,
     reading: Mutex<Reading>,
+    doubts: Mutex<Doubts>,
 }
 
 impl Device {
@@ -57,6 +83,18 @@ impl Device {
         }
     }
 
+    /// Makes a driver call that may change overhead. If free memory moves meanwhile, the next look
+    /// measures. Also returns by how much it fell, which a neighbour can disturb.
+    pub fn watching<T>(&self, call: impl FnOnce() -> T) -> (T, Bytes) {
+        let signature = || cuda::relaxed(|| self.signature());
+        let (before, result, after) = (signature(), call(), signature());
+        if before.is_none() || before != after {
+            self.meter.doubts.lock().changes += 1;
+        }
+        let fall = before.zip(after).map(|(before, after)| before - after);
+        (result, fall.unwrap_or_default())
+    }
+
     /// Like `refresh`, after a call for which `claim` was the estimate.
     pub fn absorb(&self, look: Look, claim: Claim) {
         self.absorb_bytes(look, claim.spend());
@@ -71,38 +109,74 @@ impl Device {
         self.shim.direct.collect(self);
         self.shim.handles.collect(self);
         self.count_reserves(Bytes::ZERO);
-        let Some((nvml, pid)) = identity::pid().and_then(|pid| Some((self.nvml()?, pid))) else {
+        let Some((nvml, pid)) = self.own_entry() else {
             let _alone = self.meter.reading.lock();
             return self.set_overhead(self.shim.contexts.estimate(self), claimed);
         };
-        let last = *self.meter.reading.lock();
-        let resting =
-            look == Look::Cheap && last.rest_until.is_some_and(|until| Instant::now() < until);
-        if resting
-            || (look != Look::Certain
-                && last.signature.is_some()
-                && last.signature == self.signature())
-        {
+        if !self.is_due(look) {
             return self.refund(claimed);
         }
-        let patience = Duration::from_millis(if look == Look::Cheap { 2 } else { 250 });
+        let in_passing = matches!(look, Look::Idle | Look::Cheap);
+        let patience = Duration::from_millis(if in_passing { 2 } else { 250 });
+        let estimate = self.shim.contexts.estimate(self);
         let still = self.meter.changing.try_write_for(patience);
-        let began = Instant::now();
+        let (began, changes) = (Instant::now(), self.meter.doubts.lock().changes);
         let measured = still
             .as_ref()
             .and_then(|_| (0..3).find_map(|_| self.measure(nvml, pid)));
-        let took = began.elapsed();
+        let (took, previous) = (began.elapsed(), self.totals().overhead);
+        if measured.is_some_and(|(overhead, _)| overhead > previous) && self.give_up_shared_entry()
+        {
+            drop(still);
+            return self.recount(look, claimed);
+        }
         let mut reading = self.meter.reading.lock();
-        *reading = Reading {
-            signature: measured.and_then(|(_, signature)| signature),
-            rest_until: (took > SLOW_QUERY).then(|| Instant::now() + took * 9),
-        };
+        (reading.at, reading.took) = (Some(Instant::now()), took);
+        if let Some((overhead, signature)) = measured {
+            if overhead != previous {
+                reading.fruitless = 0;
+            } else if signature != reading.signature {
+                reading.fruitless = reading.fruitless.saturating_add(1);
+            }
+            (reading.signature, reading.estimate, reading.changes) = (signature, estimate, changes);
+            self.meter.doubts.lock().was_active = false;
+        } else if look == Look::Certain {
+            self.meter.doubts.lock().changes += 1;
+        }
         let overhead = match measured {
             _ if !self.shim.contexts.any_on(self.ordinal) => Bytes::ZERO,
             Some((overhead, _)) => overhead,
             None => self.totals().overhead + claimed,
         };
         self.set_overhead(overhead, claimed);
+    }
+
+    /// Whether NVML must be asked.
+    fn is_due(&self, look: Look) -> bool {
+        let last = *self.meter.reading.lock();
+        let doubts = {
+            let mut doubts = self.meter.doubts.lock();
+            doubts.was_active |= look != Look::Idle;
+            *doubts
+        };
+        let age = last.at.map_or(Duration::MAX, |at| at.elapsed());
+        let mut interval = estimate::measuring_interval(last.fruitless);
+        match look {
+            Look::Certain => return true,
+            Look::Idle | Look::Cheap if last.took > SLOW_QUERY && age < last.took * 9 => {
+                return false;
+            }
+            Look::BeforeRefusal => interval = interval.min(OLDEST_FOR_REFUSAL),
+            _ => {}
+        }
+        if doubts.changes != last.changes {
+            return true;
+        }
+        if !doubts.was_active || (last.signature.is_some() && last.signature == self.signature()) {
+            self.meter.doubts.lock().was_active = false;
+            return false;
+        }
+        age >= interval || last.estimate != self.shim.contexts.estimate(self)
     }
 
     fn signature(&self) -> Option<Bytes> {
@@ -127,14 +201,5 @@ impl Device {
         self.trace(crate::trace::Allocator::Context, overhead, previous);
         self.rebook(overhead, previous + claimed);
         self.record(Listing::Listed, Bytes::ZERO, Bytes::ZERO);
-    }
-
-    /// Whether overhead comes from NVML rather than from estimates.
-    pub fn is_measured(&self) -> bool {
-        self.nvml_pid().is_some()
-    }
-
-    pub fn nvml_pid(&self) -> Option<u32> {
-        identity::pid().filter(|_| self.nvml.get().is_some_and(Option::is_some))
     }
 }

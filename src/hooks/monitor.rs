@@ -1,6 +1,6 @@
 //! What NVML says about memory and processes: the same as CUDA, also in a process that has no CUDA.
 
-use crate::abi::nvml::{Memory, MemoryV2, Process, ProcessDetails};
+use crate::abi::nvml::{Memory, MemoryV2, Process, ProcessDetail, ProcessDetails, ProcessV2};
 use crate::abi::{Handle, Outcome, Ptr, Status};
 use crate::account::{Look, shared_bounds};
 use crate::dispatch::Request;
@@ -97,7 +97,7 @@ fn onlookers_sight(
 }
 
 impl Sight {
-    /// A limit at or above the device changes nothing that NVML reports.
+    /// A limit at or above the device hides no memory and no process.
     fn is_narrowed(&self) -> bool {
         self.bounds.total() < self.bounds.device_total
     }
@@ -112,7 +112,8 @@ impl Sight {
         (total, self.bounds.free(self.reclaimable).0.min(total))
     }
 
-    /// Under a limit, only those who share it are listed. A cache counts as free, so not as anyone's use.
+    /// Under a limit, only those who share it are listed. PIDs are those of the caller's namespace.
+    /// A cache counts as free, so not as anyone's use.
     fn filter<const N: usize>(&self, listed: Vec<Process<N>>, is_compute: bool) -> Vec<Process<N>> {
         let is = |peer: &Peer, entry: &Process<N>| peer.nvml_pid.or(peer.pid) == Some(entry.pid);
         let in_use = |peer: &Peer| {
@@ -125,12 +126,23 @@ impl Sight {
             .0
         };
         if !self.is_narrowed() {
-            let own = self.users.iter().find(|peer| peer.is_self);
-            let adjusted = |entry: Process<N>| {
-                own.filter(|own| is(own, &entry))
-                    .map_or(entry, |own| entry.using(in_use(own)))
+            // A sandbox's one entry stands for all of its processes.
+            let own_entries = |entry: Process<N>| {
+                let users: Vec<_> = self.users.iter().filter(|peer| is(peer, &entry)).collect();
+                let each = users.iter().map(|peer| {
+                    let is_exact = users.len() == 1 && !peer.is_self;
+                    let mut own = if is_exact {
+                        entry
+                    } else {
+                        entry.using(in_use(peer))
+                    };
+                    own.pid = peer.pid.unwrap_or(entry.pid);
+                    own
+                });
+                let unknown = users.is_empty().then_some(entry);
+                each.chain(unknown).collect::<Vec<_>>()
             };
-            return listed.into_iter().map(adjusted).collect();
+            return listed.into_iter().flat_map(own_entries).collect();
         }
         let alone = self.bounds.limit == Some(self.bounds.total())
             && self.bounds.limit != self.bounds.group_limit;
@@ -222,6 +234,33 @@ pub fn processes<const N: usize>(
         ),
         count,
         out,
+    )
+}
+
+/// A `_v3` list. Drivers 535.43 to 535.98 give it the longer entries of the detailed list.
+pub fn processes_v3(
+    request: &Request,
+    device: Handle,
+    count: Ptr<u32>,
+    out: Ptr<ProcessV2>,
+) -> Outcome {
+    if !has_long_entries() {
+        return processes(request, device, count, out);
+    }
+    // SAFETY: the driver would write entries of this size, so the caller has room for them.
+    processes(request, device, count, unsafe {
+        out.cast::<ProcessDetail>()
+    })
+}
+
+fn has_long_entries() -> bool {
+    let mut text = [0; 80];
+    let _empty_on_failure = real::nvmlSystemGetDriverVersion(Ptr::to_first(&mut text), 80);
+    let release = String::from_utf8_lossy(&text);
+    let mut numbers = release.split(['.', '\0']).map(str::parse::<u32>);
+    matches!(
+        (numbers.next(), numbers.next()),
+        (Some(Ok(535)), Some(Ok(43..=98)))
     )
 }
 

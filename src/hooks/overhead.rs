@@ -9,6 +9,9 @@ use crate::table::real;
 use cudarc::driver::sys::CUlimit;
 use cuota_policy::alloc::{GRANULE, LARGEST_SHARED};
 use cuota_policy::{Bytes, estimate};
+use rustc_hash::FxBuildHasher;
+use std::ffi::c_char;
+use std::hash::BuildHasher;
 
 const STACK: u32 = CUlimit::CU_LIMIT_STACK_SIZE as u32;
 const BUFFERS: [u32; 2] = [
@@ -43,18 +46,12 @@ fn measured(
             claim => claim?,
         };
         let covered = device.totals().overhead + claim.bytes();
-        let unexplained = || Some(device.free_on_device()? + device.totals().taken());
-        let before = (expected.is_none() && !device.is_measured())
-            .then(unexplained)
-            .flatten();
-        let changing = device.changing();
-        call.forward()?;
-        drop(changing);
-        note(
-            expected
-                .or_else(|| Some(before? - unexplained()?))
-                .or(Some(Bytes::ZERO)),
-        );
+        let (outcome, fall) = device.watching(|| {
+            let _changing = device.changing();
+            call.forward()
+        });
+        outcome?;
+        note(Some(expected.unwrap_or(fall)));
         device.absorb(Look::Careful, claim);
         match (device.totals().overhead > covered)
             .then(|| device.overdraft())
@@ -95,13 +92,28 @@ pub fn load(call: &Call, out: Ptr<Handle>, unload: fn(Handle) -> Status) -> Outc
     create(call, out, None, unload)
 }
 
-/// A call at which lazily loaded code may take its memory. That cannot be undone, only counted.
-pub fn may_load(call: &Call) -> Outcome {
-    call.making_room(|| call.forward())?;
-    if let Ok(context) = call.shim.current() {
-        context.device.refresh_if_limited();
+/// A look-up, at which lazily loaded code may take its memory. That cannot be undone, only counted.
+/// Libraries look a kernel up before every launch, so only the first time costs anything.
+pub fn may_load(call: &Call, owner: Handle, name: Ptr<c_char>) -> Outcome {
+    let look_up = || call.making_room(|| call.forward());
+    let Ok(context) = call.shim.current() else {
+        return look_up();
+    };
+    // SAFETY: the driver's contract makes a name a terminated string.
+    let key = (owner, FxBuildHasher.hash_one(unsafe { name.text() }));
+    if context.loaded.read().contains(&key) {
+        return look_up();
     }
+    context.device.watching(look_up).0?;
+    context.loaded.write().insert(key);
+    context.device.refresh_if_limited();
     Ok(())
+}
+
+/// The end of a module or a library.
+pub fn unload(call: &Call, handle: Handle) -> Outcome {
+    call.shim.contexts.forget_lookups();
+    destroy(call, handle)
 }
 
 pub fn destroy(call: &Call, handle: Handle) -> Outcome {
@@ -114,18 +126,16 @@ pub fn destroy(call: &Call, handle: Handle) -> Outcome {
         let size = context.estimates.lock().objects.remove(&handle)?;
         Some((context, size))
     });
-    let outcome = shim.handles.ending_array(handle, || call.forward());
+    let end = || shim.handles.ending_array(handle, || call.forward());
+    let owner = noted.as_ref().map(|(context, _)| context.clone());
+    let Some(context) = owner.or_else(|| shim.current().ok()) else {
+        return end();
+    };
+    let (outcome, _) = context.device.watching(end);
     match (outcome, noted) {
-        (Err(_), Some((context, size))) => {
-            _ = context.estimates.lock().objects.insert(handle, size)
-        }
+        (Ok(()), _) => context.device.refresh(Look::Careful),
+        (Err(_), Some((_, size))) => _ = context.estimates.lock().objects.insert(handle, size),
         (Err(_), None) => {}
-        (Ok(()), Some((context, _))) => context.device.refresh(Look::Careful),
-        (Ok(()), None) => {
-            _ = shim
-                .current()
-                .map(|context| context.device.refresh(Look::Careful))
-        }
     }
     outcome
 }

@@ -95,8 +95,11 @@ impl Handles {
         let _changing: Vec<_> = devices.values().map(|device| device.changing()).collect();
         let outcome = call();
         for (key, holding) in holdings {
+            let mut tables = self.0.lock();
             if outcome.is_err() {
-                put_back(&mut self.0.lock(), key, holding);
+                put_back(&mut tables, key, holding);
+            } else if tables.is_only_exported(&holding) {
+                holding.unlist();
             }
         }
         outcome
@@ -104,6 +107,13 @@ impl Handles {
 }
 
 impl Tables {
+    /// Whether, besides the caller, only exported descriptors hold it. They belong to no process.
+    fn is_only_exported(&self, holding: &Arc<Holding>) -> bool {
+        let is_same = |export: &&Export| Arc::ptr_eq(&export.holding, holding);
+        let others = Arc::strong_count(holding) - 1;
+        others > 0 && others == self.exports.iter().filter(is_same).count()
+    }
+
     fn holding(&self, handle: u64) -> Option<Arc<Holding>> {
         self.references.get(&handle)?.first().cloned()
     }
@@ -221,7 +231,6 @@ pub fn export(call: &Call, out: Ptr<i32>, handle: u64, kind: u32) -> Outcome {
         mark_as_own(descriptor);
         tables.exports.push(Export {
             descriptor,
-
             holding,
         });
     }

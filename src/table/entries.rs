@@ -29,11 +29,12 @@ entry_points! {
         nvmlDeviceGetComputeRunningProcesses 0, nvmlDeviceGetGraphicsRunningProcesses 0,
         nvmlDeviceGetMPSComputeRunningProcesses 0: (device: Handle, count: Ptr<u32>, out: Ptr<ProcessV1>)
             => |call| monitor::processes(call, device, count, out);
-        nvmlDeviceGetComputeRunningProcesses_v2 0, nvmlDeviceGetComputeRunningProcesses_v3 0,
-        nvmlDeviceGetGraphicsRunningProcesses_v2 0, nvmlDeviceGetGraphicsRunningProcesses_v3 0,
-        nvmlDeviceGetMPSComputeRunningProcesses_v2 0, nvmlDeviceGetMPSComputeRunningProcesses_v3 0:
-            (device: Handle, count: Ptr<u32>, out: Ptr<ProcessV2>)
+        nvmlDeviceGetComputeRunningProcesses_v2 0, nvmlDeviceGetGraphicsRunningProcesses_v2 0,
+        nvmlDeviceGetMPSComputeRunningProcesses_v2 0: (device: Handle, count: Ptr<u32>, out: Ptr<ProcessV2>)
             => |call| monitor::processes(call, device, count, out);
+        nvmlDeviceGetComputeRunningProcesses_v3 0, nvmlDeviceGetGraphicsRunningProcesses_v3 0,
+        nvmlDeviceGetMPSComputeRunningProcesses_v3 0: (device: Handle, count: Ptr<u32>, out: Ptr<ProcessV2>)
+            => |call| monitor::processes_v3(call, device, count, out);
         nvmlDeviceGetRunningProcessDetailList 0: (device: Handle, list: Ptr<ProcessDetails>)
             => |call| monitor::process_details(call, device, list);
     }
@@ -132,8 +133,8 @@ entry_points! {
             => |call| arrays::create(call, out, shape.get(), None);
         cuMipmappedArrayCreate 5000: (out: Ptr<Handle>, shape: Ptr<Array3d<u64>>, levels: u32)
             => |call| arrays::create(call, out, shape.get(), Some(levels));
-        cuArrayDestroy 2000, cuMipmappedArrayDestroy 5000, cuModuleUnload 2000, cuLibraryUnload 12000:
-            (handle: Handle) => |call| overhead::destroy(call, handle);
+        cuArrayDestroy 2000, cuMipmappedArrayDestroy 5000: (handle: Handle) => |call| overhead::destroy(call, handle);
+        cuModuleUnload 2000, cuLibraryUnload 12000: (handle: Handle) => |call| overhead::unload(call, handle);
 
         cuModuleLoad 2000, cuModuleLoadData 2000, cuModuleLoadFatBinary 2000: (out: Ptr<Handle>, image: usize)
             => |call| overhead::load(call, out, real::cuModuleUnload);
@@ -143,12 +144,13 @@ entry_points! {
             out: Ptr<Handle>, image: usize, jit_options: usize, jit_values: usize, jit_count: u32,
             options: usize, values: usize, count: u32
         ) => |call| overhead::load(call, out, real::cuLibraryUnload);
-        cuModuleGetFunction 2000, cuLibraryGetUnifiedFunction 12000: (out: usize, owner: Handle, name: usize)
-            => |call| overhead::may_load(call);
+        cuModuleGetFunction 2000, cuLibraryGetUnifiedFunction 12000: (out: usize, owner: Handle, name: Ptr<c_char>)
+            => |call| overhead::may_load(call, owner, name);
         cuModuleGetGlobal 2000, cuModuleGetGlobal_v2 3020, cuLibraryGetGlobal 12000, cuLibraryGetManaged 12000:
-            (out: usize, size: usize, owner: Handle, name: usize) => |call| overhead::may_load(call);
-        cuLibraryGetModule 12000, cuKernelGetFunction 12000: (out: usize, owner: Handle) => |call| overhead::may_load(call);
-        cuFuncLoad 12040: (function: Handle) => |call| overhead::may_load(call);
+            (out: usize, size: usize, owner: Handle, name: Ptr<c_char>) => |call| overhead::may_load(call, owner, name);
+        cuLibraryGetModule 12000, cuKernelGetFunction 12000: (out: usize, owner: Handle)
+            => |call| overhead::may_load(call, owner, Ptr::NULL);
+        cuFuncLoad 12040: (function: Handle) => |call| overhead::may_load(call, function, Ptr::NULL);
         cuCtxSetLimit 3010: (limit: u32, value: u64) => |call| overhead::set_limit(call, limit, value);
 
         cuMemGetAddressRange 2000: (base: Ptr<u32>, size: Ptr<u32>, addr: u32)
@@ -165,6 +167,18 @@ entry_points! {
             => |call| pointer::pin(call, addr, size);
         cuLogicalEndpointBindAddr 13030: (endpoint: u32, device: i32, offset: u64, addr: u64, size: u64, flags: u64)
             => |call| pointer::pin(call, addr, size);
+
+        cuMemcpy 4000, cuMemcpy_ptds 7000, cuMemcpyDtoD_v2 3020, cuMemcpyDtoD_v2_ptds 7000:
+            (to: u64, from: u64, size: u64) => |call| copies::linear(call, to, from, size, None);
+        cuMemcpyAsync 4000, cuMemcpyAsync_ptsz 7000, cuMemcpyDtoDAsync_v2 3020, cuMemcpyDtoDAsync_v2_ptsz 7000:
+            (to: u64, from: u64, size: u64, stream: Handle) => |call| copies::linear(call, to, from, size, Some(stream));
+        cuMemcpy2D_v2 3020, cuMemcpy2D_v2_ptds 7000, cuMemcpy2DUnaligned_v2 3020, cuMemcpy2DUnaligned_v2_ptds 7000:
+            (copy: Ptr<copies::Copy2d>) => |call| copies::flat(call, copy, None);
+        cuMemcpy2DAsync_v2 3020, cuMemcpy2DAsync_v2_ptsz 7000:
+            (copy: Ptr<copies::Copy2d>, stream: Handle) => |call| copies::flat(call, copy, Some(stream));
+        cuMemcpy3D_v2 3020, cuMemcpy3D_v2_ptds 7000: (copy: Ptr<copies::Copy3d>) => |call| copies::deep(call, copy, None);
+        cuMemcpy3DAsync_v2 3020, cuMemcpy3DAsync_v2_ptsz 7000:
+            (copy: Ptr<copies::Copy3d>, stream: Handle) => |call| copies::deep(call, copy, Some(stream));
 
         cuIpcGetMemHandle 4010: (out: Ptr<IpcHandle>, addr: u64) => |call| crate::ipc::export(call, out, addr);
         cuIpcOpenMemHandle 4010, cuIpcOpenMemHandle_v2 11000: (out: Ptr<u64>, handle: IpcHandle, flags: u32)
@@ -196,22 +210,22 @@ entry_points! {
 
     gated {
         (a) {
-            cuLaunch 2000, cuMemcpy2D 2000, cuMemcpy2D_v2 3020, cuMemcpy2D_v2_ptds 7000, cuMemcpy2DUnaligned 2000,
-            cuMemcpy2DUnaligned_v2 3020, cuMemcpy2DUnaligned_v2_ptds 7000, cuMemcpy3D 2000, cuMemcpy3D_v2 3020,
-            cuMemcpy3D_v2_ptds 7000, cuMemcpy3DPeer 4000, cuMemcpy3DPeer_ptds 7000,
+            cuLaunch 2000, cuMemcpy2D 2000, cuMemcpy2DUnaligned 2000,
+            cuMemcpy3D 2000,
+            cuMemcpy3DPeer 4000, cuMemcpy3DPeer_ptds 7000,
         }
         (a, b) {
             cuCtxWaitEvent 12050, cuGreenCtxWaitEvent 12040,
-            cuMemcpy2DAsync 2000, cuMemcpy2DAsync_v2 3020, cuMemcpy2DAsync_v2_ptsz 7000, cuMemcpy3DAsync 2000,
-            cuMemcpy3DAsync_v2 3020, cuMemcpy3DAsync_v2_ptsz 7000, cuMemcpy3DPeerAsync 4000,
+            cuMemcpy2DAsync 2000, cuMemcpy3DAsync 2000,
+            cuMemcpy3DPeerAsync 4000,
             cuMemcpy3DPeerAsync_ptsz 7000,
         }
         (a, b, c) {
             cuStreamWaitEvent 3020, cuStreamWaitEvent_ptsz 7000,
             cuLaunchCooperativeKernelMultiDevice 9000, cuLaunchGrid 2000, cuLaunchHostFunc 10000,
-            cuLaunchHostFunc_ptsz 10000, cuMemcpy 4000, cuMemcpy_ptds 7000, cuMemcpy3DWithAttributesAsync 13020,
-            cuMemcpy3DWithAttributesAsync_ptsz 13020, cuMemcpyDtoD 2000, cuMemcpyDtoD_v2 3020,
-            cuMemcpyDtoD_v2_ptds 7000, cuMemcpyDtoH 2000, cuMemcpyDtoH_v2 3020, cuMemcpyDtoH_v2_ptds 7000,
+            cuLaunchHostFunc_ptsz 10000, cuMemcpy3DWithAttributesAsync 13020,
+            cuMemcpy3DWithAttributesAsync_ptsz 13020, cuMemcpyDtoD 2000,
+            cuMemcpyDtoH 2000, cuMemcpyDtoH_v2 3020, cuMemcpyDtoH_v2_ptds 7000,
             cuMemcpyHtoD 2000, cuMemcpyHtoD_v2 3020, cuMemcpyHtoD_v2_ptds 7000, cuMemsetD16 2000,
             cuMemsetD16_v2 3020, cuMemsetD16_v2_ptds 7000, cuMemsetD32 2000, cuMemsetD32_v2 3020,
             cuMemsetD32_v2_ptds 7000, cuMemsetD8 2000, cuMemsetD8_v2 3020, cuMemsetD8_v2_ptds 7000,
@@ -222,11 +236,11 @@ entry_points! {
             cuFabricCpyBatchAsync 13050, cuFabricCpyBatchAsync_ptsz 13050, cuLaunchGridAsync 2000,
             cuLaunchHostFunc_v2 13010, cuLaunchHostFunc_v2_ptsz 13010, cuLaunchKernelEx 11060,
             cuLaunchKernelEx_ptsz 11060, cuMemPrefetchAsync 8000, cuMemPrefetchAsync_ptsz 8000,
-            cuMemcpy3DBatchAsync_v2 13000, cuMemcpy3DBatchAsync_v2_ptsz 13000, cuMemcpyAsync 4000,
-            cuMemcpyAsync_ptsz 7000, cuMemcpyAtoD 2000, cuMemcpyAtoD_v2 3020, cuMemcpyAtoD_v2_ptds 7000,
+            cuMemcpy3DBatchAsync_v2 13000, cuMemcpy3DBatchAsync_v2_ptsz 13000,
+            cuMemcpyAtoD 2000, cuMemcpyAtoD_v2 3020, cuMemcpyAtoD_v2_ptds 7000,
             cuMemcpyAtoH 2000, cuMemcpyAtoH_v2 3020, cuMemcpyAtoH_v2_ptds 7000, cuMemcpyDtoA 2000,
-            cuMemcpyDtoA_v2 3020, cuMemcpyDtoA_v2_ptds 7000, cuMemcpyDtoDAsync 3000, cuMemcpyDtoDAsync_v2 3020,
-            cuMemcpyDtoDAsync_v2_ptsz 7000, cuMemcpyDtoHAsync 2000, cuMemcpyDtoHAsync_v2 3020,
+            cuMemcpyDtoA_v2 3020, cuMemcpyDtoA_v2_ptds 7000, cuMemcpyDtoDAsync 3000,
+            cuMemcpyDtoHAsync 2000, cuMemcpyDtoHAsync_v2 3020,
             cuMemcpyDtoHAsync_v2_ptsz 7000, cuMemcpyHtoA 2000, cuMemcpyHtoA_v2 3020, cuMemcpyHtoA_v2_ptds 7000,
             cuMemcpyHtoDAsync 2000, cuMemcpyHtoDAsync_v2 3020, cuMemcpyHtoDAsync_v2_ptsz 7000,
             cuMemsetD16Async 3020, cuMemsetD16Async_ptsz 7000, cuMemsetD32Async 3020, cuMemsetD32Async_ptsz 7000,
@@ -304,6 +318,7 @@ entry_points! {
         cuGraphChildGraphNodeGetGraph (node: Handle, out: Ptr<Handle>);
         cuGraphMemAllocNodeGetParams (node: Handle, out: Ptr<AllocationNode>);
         nvmlInit_v2 ();
+        nvmlSystemGetDriverVersion (out: Ptr<u8>, size: u32);
         nvmlDeviceGetHandleByUUID (uuid: Ptr<u8>, out: Ptr<Handle>);
         nvmlDeviceGetHandleByIndex_v2 (index: u32, out: Ptr<Handle>);
         nvmlDeviceGetUUID (device: Handle, out: Ptr<u8>, size: u32);

@@ -2,6 +2,7 @@
 
 use crate::alloc::{ALIGNMENT, GRANULE};
 use crate::{Bytes, DeviceAddr};
+use std::time::Duration;
 
 /// Stream-ordered pools reserve memory in steps of this size.
 pub const POOL_CHUNK: Bytes = Bytes::mib(32);
@@ -14,6 +15,13 @@ pub fn context(threads: u64) -> Bytes {
     stacks(DEFAULT_STACK, threads)
         .scaled(21, 10)
         .round_up(GRANULE)
+}
+
+/// How long a working process waits before it measures itself again, after `fruitless` measurements in
+/// a row have found that free memory moved only because of its neighbours.
+pub fn measuring_interval(fruitless: u32) -> Duration {
+    const MILLISECONDS: [u64; 6] = [0, 250, 1000, 4000, 16_000, 60_000];
+    Duration::from_millis(MILLISECONDS[(fruitless as usize).min(MILLISECONDS.len() - 1)])
 }
 
 pub fn stacks(each: Bytes, threads: u64) -> Bytes {

@@ -18,14 +18,23 @@ fn expected_cost(device: &Device) -> Bytes {
         .into_iter()
         .map(|context| context.estimates.lock().context)
         .max();
-    let modelled = || {
-        device
-            .shim
-            .settings
-            .context_size
-            .unwrap_or_else(|| estimate::context(device.resident_threads()))
+    known
+        .or_else(|| known_cost(device))
+        .unwrap_or_else(|| estimate::context(device.resident_threads()))
+}
+
+/// What a context has been measured to take on the device, or the user says that it takes.
+fn known_cost(device: &Device) -> Option<Bytes> {
+    let by_others = || {
+        let (member, seat) = device.seat?;
+        let sizes = member.others_usage(seat).into_iter();
+        let sizes = sizes.map(|(_, usage)| usage.context_size);
+        sizes.filter(|size| *size > Bytes::ZERO).min()
     };
-    known.unwrap_or_else(modelled)
+    device
+        .context_size()
+        .or(device.shim.settings.context_size)
+        .or_else(by_others)
 }
 
 /// Sets the estimate for a new context. All that is in use on the device bounds it, whoever uses that.
@@ -38,7 +47,7 @@ pub fn estimate_cost(context: &Context) {
             cost.min(total - free - device.totals().taken())
         })
     };
-    let cost = device.shim.settings.context_size.unwrap_or_else(modelled);
+    let cost = known_cost(device).unwrap_or_else(modelled);
     context.estimates.lock().context = cost;
 }
 
@@ -98,9 +107,11 @@ pub(super) fn start(
             Ok(())
         });
         estimate_cost(&context);
+        // Before measuring, so that of two processes with one entry in NVML's list, the later sees the earlier.
+        crate::usage::publish(device);
         device.absorb(Look::Certain, claim);
         let cost = device.totals().overhead - overhead;
-        if device.is_measured() {
+        if device.note_context_cost(cost) {
             context.estimates.lock().context = cost;
         }
         // So that the process shows with its pool and limit before the housekeeper's first look.

@@ -70,9 +70,10 @@ fn exchange<T>(
 }
 
 impl Driver for Backend {
+    type Context = Context;
     type Error = Failure;
 
-    fn is_short(error: &Failure) -> bool {
+    fn is_shortage(error: &Failure) -> bool {
         matches!(error, Failure::Short(_))
     }
 
@@ -124,7 +125,7 @@ impl Driver for Backend {
         })
     }
 
-    fn lost(&self, context: Context, len: Bytes) {
+    fn freed_with_context(&self, context: Context, len: Bytes) {
         if let Ok(device) = device_of(context) {
             device.record(Listing::Listed, Bytes::ZERO, len);
         }
@@ -181,7 +182,7 @@ impl Driver for Backend {
         record.is_some_and(|record| waiter::wait_until(record, deadline))
     }
 
-    fn keeps(&self, block: Block) -> bool {
+    fn retains(&self, block: Block) -> bool {
         shim().is_ok_and(|shim| {
             shim.notes
                 .end(block.start)
@@ -303,11 +304,11 @@ impl Driver for Backend {
     fn copy(&self, context: Context, from: Spot, to: Spot, len: Bytes) -> Result<(), Failure> {
         let address = |spot| match spot {
             Spot::Mapped(addr) => addr.0 as usize,
-            Spot::Stash { handle, offset } => (handle + offset.0) as usize,
+            Spot::Buffer { handle, offset } => (handle + offset.0) as usize,
         };
         let copy: fn(usize, usize, usize) -> Status = match (from, to) {
-            (Spot::Stash { .. }, _) => real::cuMemcpyHtoD_v2,
-            (_, Spot::Stash { .. }) => real::cuMemcpyDtoH_v2,
+            (Spot::Buffer { .. }, _) => real::cuMemcpyHtoD_v2,
+            (_, Spot::Buffer { .. }) => real::cuMemcpyDtoH_v2,
             _ => |to, from, len| real::cuMemcpyDtoD_v2(to as u64, from as u64, len as u64),
         };
         Ok(cuda::within(context.handle, || {

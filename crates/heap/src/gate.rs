@@ -2,92 +2,75 @@
 //!
 //! A thread raises a flag of its own and then reads the gate's state; whoever changes the state then
 //! reads every flag. One of the two must see the other, which takes a fence on both sides. `membarrier`
-//! lets the rare side pay for both. Until it is known to work, `FENCED` sends every thread through a real fence.
+//! lets the rare side pay for both. Until it is known to work, and after it has once failed, `FENCED`
+//! sends every thread through a real fence.
 
-use crate::barrier;
+use crate::sync::{self, AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Mutex, MutexGuard, fence};
 use crossbeam_utils::CachePadded;
-use parking_lot::{Mutex, MutexGuard};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, compiler_fence, fence};
 use std::time::{Duration, Instant};
 
 const CLOSED: u32 = 1;
 const FENCED: u32 = 2;
-const STRANDED: u32 = 4;
-const ASLEEP: u32 = 8;
-const BYPASSED: u32 = 16;
-/// The rest of the state counts stream captures.
+const NO_FAST_PATH: u32 = 16;
+/// The bits from this one up count stream captures. The values 4 and 8 are the [`Blocker`]s.
 const CAPTURE: u32 = 256;
 
-/// A thread that has not left a wait by now is deep in the driver, past its check for captures.
-const WAITER_GRACE: Duration = Duration::from_millis(250);
+/// A thread that is still in a wait after this long has passed the driver's own check for captures.
+const WAIT_GRACE: Duration = Duration::from_millis(250);
+/// When `membarrier` first fails, threads may have just entered with no fence. No processor keeps a
+/// store from the others for this long, so afterwards their flags can be trusted.
+const STORE_DRAIN: Duration = Duration::from_millis(20);
 
-/// Something that must be put right before more work may start.
+/// A condition that must be cleared before more work may be submitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trouble {
-    /// A relocation could neither finish nor go back: some addresses have nothing behind them, or its
-    /// copy may still be running.
-    Stranded,
-    /// The process is suspended.
-    Asleep,
+pub enum Blocker {
+    /// A relocation could neither finish nor be rolled back: some addresses have no memory behind them,
+    /// or its copy may still be running.
+    FailedRelocation = 4,
+    Suspended = 8,
 }
 
-impl Trouble {
-    fn bit(self) -> u32 {
-        match self {
-            Self::Stranded => STRANDED,
-            Self::Asleep => ASLEEP,
-        }
-    }
-}
-
-/// One thread's flags, from its admission to its dismissal. No two threads may use them at once:
-/// the gate and the arenas' locks both rest on that.
+/// One thread's flags. Only that thread may pass them to the gate or the heap.
 #[derive(Debug, Default)]
 pub struct Thread {
-    /// Odd while the thread is inside the gate.
-    passes: AtomicU64,
-    /// Set while it makes a driver call that would ruin a capture.
+    /// Counts entries and exits, so it is odd while the thread is inside the gate.
+    crossings: AtomicU64,
+    /// Set while the thread makes a driver call that would ruin a capture.
     waiting: AtomicBool,
     pub(crate) last_pool: AtomicUsize,
     pub(crate) number: usize,
 }
 
-#[derive(Debug)]
-struct Threads {
-    present: Vec<Arc<CachePadded<Thread>>>,
-    passes_of_departed: u64,
+impl Thread {
+    #[inline]
+    pub fn is_inside(&self) -> bool {
+        self.crossings.load(Relaxed) & 1 == 1
+    }
+
+    #[inline]
+    fn step_in(&self) -> Pass<'_> {
+        self.crossings
+            .store(self.crossings.load(Relaxed) + 1, Relaxed);
+        Pass(Some(self))
+    }
 }
 
+/// Proof that the gate cannot close. It holds `None` if the thread was inside already.
 #[derive(Debug)]
-pub struct Gate {
-    state: CachePadded<AtomicU32>,
-    /// Held for as long as the gate is closed.
-    closer: Mutex<()>,
-    threads: Mutex<Threads>,
-}
-
-/// Proof that the gate cannot close.
-#[derive(Debug)]
-pub struct Pass<'a> {
-    /// `None` if the thread was inside already.
-    thread: Option<&'a Thread>,
-}
+pub struct Pass<'a>(Option<&'a Thread>);
 
 impl Drop for Pass<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(thread) = self.thread {
-            thread
-                .passes
-                .store(thread.passes.load(Relaxed) + 1, Release);
+        if let Some(Thread { crossings, .. }) = self.0 {
+            crossings.store(crossings.load(Relaxed) + 1, Release);
         }
     }
 }
 
 /// Proof that no capture is under way or about to begin.
-#[derive(Debug)]
 pub(crate) struct NoCapture<'a>(&'a Thread);
 
 impl Drop for NoCapture<'_> {
@@ -98,151 +81,155 @@ impl Drop for NoCapture<'_> {
 }
 
 /// Proof that no other thread is inside the gate.
-#[derive(Debug)]
 pub(crate) struct Closed<'a> {
     gate: &'a Gate,
-    closer: Option<MutexGuard<'a, ()>>,
+    closings: Option<MutexGuard<'a, u64>>,
     _inside: Pass<'a>,
+}
+
+impl Closed<'_> {
+    pub fn set_blocker(&self, blocker: Blocker, present: bool) {
+        match present {
+            true => self.gate.state.fetch_or(blocker as u32, Relaxed),
+            false => self.gate.state.fetch_and(!(blocker as u32), Relaxed),
+        };
+    }
+
+    /// A number that is the same at two closings only if no work can have been submitted between them.
+    pub fn submissions(&self) -> u64 {
+        let closings = self.closings.as_deref().copied().unwrap_or_default();
+        self.gate.crossings(|_| true).wrapping_sub(2 * closings)
+    }
 }
 
 impl Drop for Closed<'_> {
     fn drop(&mut self) {
         self.gate.state.fetch_and(!CLOSED, Release);
-        // Fairly, so that one pause after another cannot starve the threads that are waiting.
-        if let Some(closer) = self.closer.take() {
-            MutexGuard::unlock_fair(closer);
+        // A fair unlock keeps one pause after another from starving the threads that are waiting.
+        if let Some(closings) = self.closings.take() {
+            MutexGuard::unlock_fair(closings);
         }
     }
 }
 
-impl Closed<'_> {
-    pub fn set_trouble(&self, trouble: Trouble, present: bool) {
-        match present {
-            true => self.gate.state.fetch_or(trouble.bit(), SeqCst),
-            false => self.gate.state.fetch_and(!trouble.bit(), SeqCst),
-        };
-    }
+#[derive(Debug)]
+struct Threads {
+    /// In the order of their numbers.
+    registered: Vec<Arc<CachePadded<Thread>>>,
+    crossings_of_exited: u64,
+    /// When the flags can be trusted again, if `membarrier` has failed.
+    visible_at: Option<Instant>,
 }
 
-impl Thread {
-    #[inline]
-    pub fn is_inside(&self) -> bool {
-        self.passes.load(Relaxed) & 1 == 1
-    }
-
-    #[inline]
-    fn step_in(&self) -> Pass<'_> {
-        self.passes.store(self.passes.load(Relaxed) + 1, Relaxed);
-        compiler_fence(SeqCst);
-        Pass { thread: Some(self) }
-    }
-}
-
-impl Default for Gate {
-    fn default() -> Self {
-        Self::new()
-    }
+#[derive(Debug)]
+pub struct Gate {
+    state: CachePadded<AtomicU32>,
+    /// How often the gate has been closed. The lock is held for as long as it is.
+    closings: Mutex<u64>,
+    threads: Mutex<Threads>,
 }
 
 impl Gate {
+    #[expect(clippy::new_without_default, reason = "a gate is a static")]
     pub const fn new() -> Self {
         Self {
             state: CachePadded::new(AtomicU32::new(FENCED)),
-            closer: Mutex::new(()),
+            closings: Mutex::new(0),
             threads: Mutex::new(Threads {
-                present: Vec::new(),
-                passes_of_departed: 0,
+                registered: Vec::new(),
+                crossings_of_exited: 0,
+                visible_at: None,
             }),
         }
     }
 
-    /// Makes the open gate cheap, if the kernel allows.
-    pub fn expedite(&self) {
-        if barrier::register() {
-            self.state.fetch_and(!FENCED, SeqCst);
+    /// Lets `try_enter` succeed, if the kernel allows `membarrier`.
+    pub fn enable_fast_path(&self) {
+        if sync::register_heavy_fence() {
+            self.state.fetch_and(!FENCED, Relaxed);
         }
     }
 
-    /// Makes `try_enter` fail from now on, so that every call takes the slow way.
-    pub fn bypass(&self) {
-        self.state.fetch_or(BYPASSED, SeqCst);
+    /// Makes `try_enter` fail from now on.
+    pub fn disable_fast_path(&self) {
+        self.state.fetch_or(NO_FAST_PATH, Relaxed);
     }
 
-    /// Gives a new thread its flags, and the lowest number that no other has.
-    pub fn admit(&self) -> Arc<CachePadded<Thread>> {
-        let present = &mut self.threads.lock().present;
-        let number = (0..)
-            .zip(present.iter())
-            .take_while(|(number, thread)| thread.number == *number)
-            .count();
+    /// Gives a new thread its flags, and the lowest number that no other thread has.
+    pub fn register(&self) -> Arc<CachePadded<Thread>> {
+        let threads = &mut self.threads.lock().registered;
+        let number = (0..threads.len())
+            .find(|index| threads[*index].number != *index)
+            .unwrap_or(threads.len());
         let thread = Arc::new(CachePadded::new(Thread {
             number,
             ..Thread::default()
         }));
-        present.insert(number, thread.clone());
+        threads.insert(number, thread.clone());
         thread
     }
 
-    pub fn dismiss(&self, thread: &Thread) {
+    pub fn unregister(&self, thread: &Thread) {
         let mut threads = self.threads.lock();
-        threads.passes_of_departed += thread.passes.load(Relaxed);
+        threads.crossings_of_exited += thread.crossings.load(Relaxed);
         threads
-            .present
+            .registered
             .retain(|other| other.number != thread.number);
     }
 
-    /// The fast way in: fails unless the thread is outside and there is nothing at all to attend to.
+    /// The fast way in. It fails if the thread is inside already, or if any bit of the state is set.
     #[inline]
     pub fn try_enter<'a>(&self, thread: &'a Thread) -> Option<Pass<'a>> {
-        if thread.is_inside() {
-            return None;
-        }
-        let pass = thread.step_in();
+        let pass = (!thread.is_inside()).then(|| thread.step_in())?;
+        sync::light_fence();
         self.state
             .load(Acquire)
             .is_multiple_of(CAPTURE)
             .then_some(pass)
     }
 
-    /// Waits until the gate is open. Whoever submits work must then ask about [`Gate::trouble`].
+    /// Waits until the gate is open. A caller that submits work must then check [`Gate::blocker`].
     pub fn enter<'a>(&self, thread: &'a Thread) -> Pass<'a> {
         if thread.is_inside() {
-            return Pass { thread: None };
+            return Pass(None);
         }
         let pass = thread.step_in();
         fence(SeqCst);
-        if self.state.load(Acquire) & CLOSED == 0 {
+        if !self.is_closed() {
             return pass;
         }
         drop(pass);
-        let closer = self.closer.lock();
+        let open = self.closings.lock();
         let pass = thread.step_in();
-        MutexGuard::unlock_fair(closer);
+        MutexGuard::unlock_fair(open);
         pass
-    }
-
-    /// This changes only while the gate is closed.
-    pub fn trouble(&self) -> Option<Trouble> {
-        let kinds = [Trouble::Stranded, Trouble::Asleep];
-        kinds.into_iter().find(|trouble| self.has(*trouble))
     }
 
     pub fn is_closed(&self) -> bool {
         self.state.load(Acquire) & CLOSED != 0
     }
 
-    pub fn has(&self, trouble: Trouble) -> bool {
-        self.state.load(Acquire) & trouble.bit() != 0
+    /// The answer changes only while the gate is closed.
+    pub fn blocker(&self) -> Option<Blocker> {
+        let all = [Blocker::FailedRelocation, Blocker::Suspended];
+        all.into_iter().find(|blocker| self.has(*blocker))
     }
 
-    /// A number that changes whenever a thread other than `except` passes.
+    pub fn has(&self, blocker: Blocker) -> bool {
+        self.state.load(Acquire) & blocker as u32 != 0
+    }
+
+    /// A number that changes whenever a thread other than `except` enters or leaves.
     pub fn traffic(&self, except: &Thread) -> u64 {
+        self.crossings(|other| other.number != except.number)
+    }
+
+    fn crossings(&self, counts: impl Fn(&Thread) -> bool) -> u64 {
         let threads = self.threads.lock();
-        let others = threads
-            .present
-            .iter()
-            .filter(|other| other.number != except.number);
-        threads.passes_of_departed + others.map(|other| other.passes.load(Relaxed)).sum::<u64>()
+        let counted = threads.registered.iter().filter(|thread| counts(thread));
+        counted.fold(threads.crossings_of_exited, |sum, thread| {
+            sum + thread.crossings.load(Relaxed)
+        })
     }
 
     #[inline]
@@ -252,21 +239,18 @@ impl Gate {
 
     /// Counts a capture before the driver sees it, and lets waits that have just begun get ahead of it.
     pub fn begin_capture(&self, _inside: &Pass, thread: &Thread) {
-        self.state.fetch_add(CAPTURE, SeqCst);
-        self.outwait_waiters(thread);
+        self.state.fetch_add(CAPTURE, Relaxed);
+        self.drain_waits(thread);
     }
 
     pub fn end_capture(&self) {
-        self.state.fetch_sub(CAPTURE, SeqCst);
+        self.state.fetch_sub(CAPTURE, Release);
     }
 
-    /// Returns once every other thread that was waiting for a context has stopped, or after a grace.
-    pub(crate) fn outwait_waiters(&self, thread: &Thread) {
-        if self.state.fetch_or(0, SeqCst) & FENCED == 0 {
-            barrier::on_all_threads();
-        }
-        self.drain(thread, Instant::now() + WAITER_GRACE, |other| {
-            other.waiting.load(SeqCst)
+    /// Returns once no other thread holds a [`NoCapture`] from before this call, or after a grace period.
+    pub(crate) fn drain_waits(&self, thread: &Thread) {
+        self.drain(thread, Instant::now() + WAIT_GRACE, |other| {
+            other.waiting.load(Acquire)
         });
     }
 
@@ -274,7 +258,7 @@ impl Gate {
     pub(crate) fn no_capture<'a>(&self, thread: &'a Thread) -> Option<NoCapture<'a>> {
         thread.waiting.store(true, Relaxed);
         let proof = NoCapture(thread);
-        compiler_fence(SeqCst);
+        sync::light_fence();
         let mut state = self.state.load(Acquire);
         if state & FENCED != 0 {
             fence(SeqCst);
@@ -283,46 +267,41 @@ impl Gate {
         (state < CAPTURE).then_some(proof)
     }
 
-    /// Closes the gate and waits for everyone to leave. Past `deadline` it reopens.
+    /// Closes the gate and waits for every other thread to leave. Past `deadline` it reopens.
     pub(crate) fn close<'a>(&'a self, thread: &'a Thread, deadline: Instant) -> Option<Closed<'a>> {
         if thread.is_inside() {
             return None;
         }
-        let closer = self.closer.try_lock_until(deadline)?;
+        let mut closings = self.closings.try_lock_until(deadline)?;
+        *closings += 1;
         let closed = Closed {
             gate: self,
-            closer: Some(closer),
+            closings: Some(closings),
             _inside: thread.step_in(),
         };
-        let fenced = self.state.fetch_or(CLOSED, SeqCst) & FENCED != 0;
-        let seen = fenced || barrier::on_all_threads();
-        let inside = |other: &Thread| other.passes.load(SeqCst) & 1 == 1;
-        (seen && self.drain(thread, deadline, inside)).then_some(closed)
+        self.state.fetch_or(CLOSED, Relaxed);
+        let inside = |other: &Thread| other.crossings.load(Acquire) & 1 == 1;
+        self.drain(thread, deadline, inside).then_some(closed)
     }
 
-    /// Whether each other thread was seen not to be `busy` before the deadline.
+    /// Publishes a change of state. Then returns whether each other thread was seen not to be `busy` in time.
     fn drain(&self, me: &Thread, deadline: Instant, busy: impl Fn(&Thread) -> bool) -> bool {
-        let mut others = self.threads.lock().present.clone();
-        others.retain(|other| other.number != me.number);
-        poll_until(deadline, || {
-            others.retain(|other| busy(other));
+        let all_fenced = self.state.load(Relaxed) & FENCED != 0;
+        if all_fenced {
+            fence(SeqCst);
+        }
+        let refused = !all_fenced && !sync::heavy_fence();
+        let mut threads = self.threads.lock();
+        if refused && self.state.fetch_or(FENCED, SeqCst) & FENCED == 0 {
+            threads.visible_at = Some(Instant::now() + STORE_DRAIN);
+        }
+        let (mut others, visible_at) = (threads.registered.clone(), threads.visible_at);
+        drop(threads);
+        sync::poll_until(deadline, || {
+            if visible_at.is_none_or(|at| Instant::now() >= at) {
+                others.retain(|other| other.number != me.number && busy(other));
+            }
             others.is_empty()
         })
     }
-}
-
-/// Asks `done` eagerly at first and then at leisure. It is asked a few times however near the deadline.
-pub fn poll_until(deadline: Instant, mut done: impl FnMut() -> bool) -> bool {
-    for round in 0.. {
-        if done() {
-            return true;
-        }
-        match round {
-            0..8 => std::hint::spin_loop(),
-            _ if Instant::now() >= deadline => break,
-            8..64 => std::thread::yield_now(),
-            _ => std::thread::sleep(Duration::from_micros(200)),
-        }
-    }
-    false
 }

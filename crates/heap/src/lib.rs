@@ -1,35 +1,49 @@
-//! Carries out the plans of `cuota-policy` over a [`Driver`]: pools, the gate, and relocation.
+//! The pools and the gate: they carry out the plans of `cuota-policy` over a [`Driver`].
 //!
-//! Lock order: the gate, a pool's `plumbing`, then one of its other locks. Only `plumbing`, which no
-//! cached allocation and no free needs, and the fence, which is only ever tried, are held across driver calls.
-#![deny(unsafe_code)]
+//! The modules, from the top down. Each imports only from rows below its own.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `model` | A modelled driver, for replay and tests |
+//! | `eviction` | Relocation, eviction and return, over all the movable pools |
+//! | `heap` | Finds the pool of a context or an address, and holds the fast paths |
+//! | `native`, `movable` | The two kinds of pool |
+//! | `pool` | What both kinds share: allocating, freeing and recycling blocks |
+//! | `pause` | Closing the gate and showing that contexts are idle |
+//! | `context` | The open contexts, their peers and their fences |
+//! | `arenas`, `deferred`, `gate`, `report` | Slab arenas, the queue of deferred frees, the gate, and statistics |
+//! | `driver`, `span_map`, `sync` | The driver's interface, the map from address to span, and locks and barriers |
+//!
+//! Lock order: the gate, the heap's `lifecycle`, a pool's growth lock, then any other. No lock that a
+//! cached allocation or a free waits for is held across a driver call.
+#![forbid(unsafe_code)]
 
-mod alloc;
-#[allow(unsafe_code)]
-mod barrier;
-#[allow(unsafe_code)]
-mod biased;
+mod arenas;
+mod compat;
+mod context;
+mod deferred;
 mod driver;
-mod evict;
-mod fence;
-mod free;
+mod eviction;
 mod gate;
 mod heap;
 pub mod model;
-mod pages;
+mod movable;
+mod native;
 mod pause;
 mod pool;
-mod relocate;
 mod report;
 mod span_map;
-mod swap;
-mod trim;
+mod sync;
 
-pub use driver::{Context, Driver, Spot};
-pub use evict::Eviction;
-pub use free::{Freed, Timing};
-pub use gate::{Gate, Pass, Thread, Trouble, poll_until};
-pub use heap::{Heap, Options, PoolId};
-pub use pause::Patience;
-pub use relocate::{Obstacle, Relocations};
-pub use report::Report;
+pub use compat::*;
+pub use context::Options;
+pub use driver::{Context, CopyAddr, Driver, Obstacle};
+pub use eviction::{Eviction, MovablePools};
+pub use gate::{Blocker, Gate, Pass, Thread};
+pub use heap::{Heap, PoolId};
+pub use movable::MovablePool;
+pub use native::NativePool;
+pub use pause::Timeout;
+pub use pool::{FreeMode, Freed};
+pub use report::{Relocations, Report};
+pub use sync::poll_until;

@@ -1,6 +1,6 @@
 //! A modelled driver: it keeps accounts and counts calls, holds no bytes, and is always idle.
 
-use crate::{Context, Driver, Heap, Obstacle, Patience, PoolId, Spot, Thread};
+use crate::{Context, CopyAddr, Driver, Heap, MovablePools, Obstacle, PoolId, Thread, Timeout};
 use cuota_policy::alloc::movable::Place;
 use cuota_policy::alloc::relocation::Occasion;
 use cuota_policy::alloc::{Block, Trim};
@@ -34,7 +34,7 @@ impl Default for Machine {
     }
 }
 
-/// One kind of memory.
+/// The use of device memory, or of host memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Account {
     pub charged: Bytes,
@@ -44,7 +44,7 @@ pub struct Account {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Books {
+pub struct Usage {
     pub device: Account,
     pub host: Account,
     /// Calls that allocate, free, reserve, create, map, set access, unmap or release.
@@ -52,11 +52,11 @@ pub struct Books {
     pub copied: Bytes,
 }
 
-impl Books {
+impl Usage {
     fn at(&mut self, place: Place) -> &mut Account {
         match place {
             Place::Device => &mut self.device,
-            Place::Host | Place::Stash => &mut self.host,
+            Place::Host | Place::Buffer => &mut self.host,
         }
     }
 
@@ -69,14 +69,14 @@ impl Books {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
-    Short,
-    /// Anything else. The model itself never answers this.
+    Shortage,
+    /// Any other error. Only tests inject it.
     Broken,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    books: Books,
+    usage: Usage,
     addresses_used: Bytes,
     /// Ranges that were given back, by length, so that a long run does not run out of addresses.
     vacated: HashMap<Bytes, Vec<DeviceAddr>>,
@@ -105,7 +105,7 @@ pub struct Model {
 }
 
 impl Model {
-    /// The addresses of one movable pool.
+    /// The length of the address range that a movable pool reserves.
     pub const ADDRESSES: Bytes = Bytes::gib(4096);
 
     pub fn new(machine: Machine) -> Self {
@@ -115,62 +115,63 @@ impl Model {
         }
     }
 
-    pub fn books(&self) -> Books {
-        self.state.lock().books
+    pub fn usage(&self) -> Usage {
+        self.state.lock().usage
     }
 
     fn memory_call<T>(&self, effect: impl FnOnce(&mut State) -> T) -> Result<T, Failure> {
         let mut state = self.state.lock();
-        state.books.memory_calls += 1;
+        state.usage.memory_calls += 1;
         Ok(effect(&mut state))
     }
 }
 
 impl Driver for Model {
+    type Context = Context;
     type Error = Failure;
 
-    fn is_short(error: &Failure) -> bool {
-        *error == Failure::Short
+    fn is_shortage(error: &Failure) -> bool {
+        *error == Failure::Shortage
     }
 
     fn charge(&self, _: Context, len: Bytes, place: Place) -> Result<(), Failure> {
         let limit = match place {
             Place::Device => self.machine.limit,
-            Place::Host | Place::Stash => self.machine.host_limit,
+            Place::Host | Place::Buffer => self.machine.host_limit,
         };
         let mut state = self.state.lock();
-        let account = state.books.at(place);
+        let account = state.usage.at(place);
         if len > limit - account.charged {
-            return Err(Failure::Short);
+            return Err(Failure::Shortage);
         }
         account.charged += len;
         Ok(())
     }
 
     fn refund(&self, _: Context, len: Bytes, place: Place) {
-        self.state.lock().books.at(place).charged -= len;
+        self.state.lock().usage.at(place).charged.debit(len);
     }
 
     fn room(&self, _: Context) -> Bytes {
-        self.machine.limit - self.books().device.charged
+        self.machine.limit - self.usage().device.charged
     }
 
     fn alloc(&self, _: Context, len: Bytes) -> Result<DeviceAddr, Failure> {
         self.memory_call(|state| {
-            state.books.grow(len, Place::Device);
+            state.usage.grow(len, Place::Device);
             state.addresses(len)
         })
     }
 
     fn free(&self, _: Context, base: DeviceAddr, len: Bytes) -> Result<(), Failure> {
         self.memory_call(|state| {
-            state.books.device.used -= len;
+            state.usage.device.used.debit(len);
             state.vacate(base, len);
         })
     }
 
-    fn lost(&self, _: Context, len: Bytes) {
-        self.state.lock().books.device.used -= len;
+    fn freed_with_context(&self, _: Context, len: Bytes) {
+        self.state.lock().usage.device.used.debit(len);
     }
 
     fn poison(&self, _: Context, _: DeviceAddr, _: Bytes) -> Result<(), Failure> {
@@ -193,7 +194,7 @@ impl Driver for Model {
         true
     }
 
-    fn keeps(&self, _: Block) -> bool {
+    fn retains(&self, _: Block) -> bool {
         false
     }
 
@@ -217,14 +218,14 @@ impl Driver for Model {
 
     fn create(&self, _: Context, len: Bytes, place: Place) -> Result<u64, Failure> {
         self.memory_call(|state| {
-            state.books.grow(len, place);
+            state.usage.grow(len, place);
             state.handles += 1;
             state.handles
         })
     }
 
     fn release(&self, _: Context, _: u64, len: Bytes, place: Place) -> Result<(), Failure> {
-        self.memory_call(|state| state.books.at(place).used -= len)
+        self.memory_call(|state| state.usage.at(place).used.debit(len))
     }
 
     fn map(&self, _: DeviceAddr, _: Bytes, _: u64) -> Result<(), Failure> {
@@ -239,8 +240,8 @@ impl Driver for Model {
         self.memory_call(|_| ())
     }
 
-    fn copy(&self, _: Context, _: Spot, _: Spot, len: Bytes) -> Result<(), Failure> {
-        self.state.lock().books.copied += len;
+    fn copy(&self, _: Context, _: CopyAddr, _: CopyAddr, len: Bytes) -> Result<(), Failure> {
+        self.state.lock().usage.copied += len;
         Ok(())
     }
 }
@@ -252,23 +253,23 @@ pub fn alloc_reclaiming<D: Driver>(
     (id, context): (PoolId, Context),
     size: Bytes,
 ) -> Result<Option<DeviceAddr>, D::Error> {
-    let patience = Patience::of(Duration::from_secs(1));
+    let timeout = Timeout::of(Duration::from_secs(1));
     let attempt = || heap.alloc(thread, id, size);
     let retry_after = |outcome, remedy: &dyn Fn()| match outcome {
-        Err(error) if D::is_short(&error) => {
+        Err(error) if D::is_shortage(&error) => {
             remedy();
             attempt()
         }
         outcome => outcome,
     };
-    let outcome = match heap.alloc_ready(thread, context.handle, size) {
+    let outcome = match heap.alloc_fast(thread, context.handle, size) {
         None => attempt(),
         ready => Ok(ready),
     };
     let outcome = retry_after(outcome, &|| {
-        heap.trim(thread, context.device, Trim::ALL, patience);
+        heap.trim(thread, context.device, Trim::ALL, timeout);
     });
     retry_after(outcome, &|| {
-        heap.relocate(thread, context.device, Occasion::Asked, patience);
+        MovablePools::of(heap).relocate(thread, context.device, Occasion::Asked, timeout);
     })
 }

@@ -1,22 +1,32 @@
 //! A pause: the gate closed and contexts shown idle, within a deadline. Only then does the heap free
 //! or remap on its own initiative, since a free can stall other threads and an unmap waits for nothing.
+//!
+//! On a shared GPU even an idle context's fence waits for a time slice, which outlasts a brief pause.
+//! So a late fence is remembered. If it has passed by a later pause, and nothing was submitted or freed
+//! in between, the context is idle.
 
-use crate::gate::{Closed, Thread, poll_until};
-use crate::pool::PoolSet;
-use crate::{Driver, Heap, Obstacle};
+use crate::context::{LateFence, OpenContext, Shared};
+use crate::deferred::{ContextSet, Fences};
+use crate::driver::{Driver, Obstacle};
+use crate::gate::{Closed, Thread};
+use crate::sync::poll_until;
 use std::time::{Duration, Instant};
+
+/// A pause with a longer timeout records a new fence, which also covers work that the gate cannot see.
+const BRIEF: Duration = Duration::from_millis(5);
+const LATE_FENCE_LIFETIME: Duration = Duration::from_secs(5);
 
 /// How long the program may be kept waiting for a pause to begin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Patience {
+pub struct Timeout {
     pub limit: Duration,
     /// Whether a driver without fences may be asked through [`Driver::wait_until`].
     pub may_wait: bool,
 }
 
-impl Patience {
-    /// For tidying up on the way to something else.
-    pub const IN_PASSING: Self = Self {
+impl Timeout {
+    /// For optional work during a call of the program's.
+    pub const OPPORTUNISTIC: Self = Self {
         limit: Duration::from_micros(300),
         may_wait: false,
     };
@@ -28,9 +38,9 @@ impl Patience {
         }
     }
 
-    /// For a later pause of one attempt, so that an endless kernel holds the program up only once.
-    /// Some always remains, because the earlier steps may have spent the time on work.
-    pub fn left_since(self, began: Instant) -> Self {
+    /// The timeout for a later pause of one operation, so that an endless kernel holds the program up
+    /// only once. A tenth always remains, because the earlier steps may have spent the time on work.
+    pub fn remaining_since(self, began: Instant) -> Self {
         let limit = self.limit.saturating_sub(began.elapsed());
         Self {
             limit: limit.max(self.limit / 10),
@@ -39,119 +49,108 @@ impl Patience {
     }
 }
 
-pub(crate) struct Pause<'a> {
+pub struct Pause<'a, D: Driver> {
+    pub thread: &'a Thread,
     pub closed: Closed<'a>,
     pub began: Instant,
-    patience: Patience,
-    idle: PoolSet,
+    /// The contexts that have been shown idle.
+    pub idle: ContextSet,
+    pub accepts_late_fences: bool,
+    shared: &'a Shared<D>,
+    timeout: Timeout,
 }
 
-impl<'a> Pause<'a> {
-    /// For a gate that has let nothing through since every context was shown idle.
-    pub fn of_idle(closed: Closed<'a>) -> Self {
-        Self {
-            closed,
-            began: Instant::now(),
-            patience: Patience::IN_PASSING,
-            idle: PoolSet::MAX,
-        }
-    }
-
-    /// The heap itself has given these contexts work since they were shown idle.
-    pub fn doubt(&mut self, set: PoolSet) {
-        self.idle &= !set;
-    }
-}
-
-impl<D: Driver> Heap<D> {
+impl<'a, D: Driver> Pause<'a, D> {
     /// Closes the gate. No context has been shown idle yet.
-    pub(crate) fn pause<'a>(
-        &'a self,
+    pub fn begin(
+        shared: &'a Shared<D>,
         thread: &'a Thread,
-        patience: Patience,
-    ) -> Result<Pause<'a>, Obstacle> {
+        timeout: Timeout,
+    ) -> Result<Self, Obstacle> {
         let no_capture = || {
-            if self.gate.capturing() {
-                Err(Obstacle::Capture)
-            } else {
-                Ok(())
-            }
+            (!shared.gate.capturing())
+                .then_some(())
+                .ok_or(Obstacle::Capture)
         };
         no_capture()?;
         let began = Instant::now();
-        let closed = self
+        let closed = shared
             .gate
-            .close(thread, began + patience.limit)
+            .close(thread, began + timeout.limit)
             .ok_or(Obstacle::Busy)?;
         no_capture()?;
-        Ok(Pause {
+        let accepts_late_fences = timeout.limit <= BRIEF;
+        Ok(Self {
+            thread,
             closed,
             began,
-            patience,
             idle: 0,
+            accepts_late_fences,
+            shared,
+            timeout,
         })
+    }
+
+    /// A pause in which live memory may move. Every context must be idle: any may copy from any pool.
+    pub fn for_moving(
+        shared: &'a Shared<D>,
+        thread: &'a Thread,
+        timeout: Timeout,
+        accepts_late_fences: bool,
+    ) -> Result<Self, Obstacle> {
+        shared.driver.obstacle().map_or(Ok(()), Err)?;
+        let mut pause = Self::begin(shared, thread, timeout)?;
+        pause.accepts_late_fences = accepts_late_fences;
+        let idle = pause.await_idle(ContextSet::MAX);
+        idle.then_some(pause).ok_or(Obstacle::Busy)
+    }
+
+    /// Whether mappings on `device` may be removed before the pause's deadline.
+    pub fn await_device(&mut self, device: u32) -> bool {
+        self.await_idle(self.shared.users_of_device(device))
     }
 
     /// Whether the contexts of `set` finish their work before the pause's deadline.
-    pub(crate) fn await_idle(&self, pause: &mut Pause, set: PoolSet) -> bool {
-        let deadline = pause.began + pause.patience.limit;
-        for pool in self.pools_in(set & !pause.idle) {
-            // A new fence replaces the last, which would then never be seen to pass on a busy context.
-            if !poll_until(deadline, || self.last_has_passed(pool)) {
-                return false;
+    pub fn await_idle(&mut self, set: ContextSet) -> bool {
+        let mut all_idle = true;
+        // The loop goes on after a busy context, so that the next pause finds a late fence on each.
+        for context in self.shared.contexts(set & !self.idle) {
+            match self.await_context(&context, all_idle && self.timeout.may_wait) {
+                true => self.idle |= context.bit(),
+                false => all_idle = false,
             }
-            let idle = match self.record(pool) {
-                Some(ticket) => poll_until(deadline, || self.passed(pool, ticket)),
-                None => pause.patience.may_wait && self.driver.wait_until(pool.context(), deadline),
-            };
-            if !idle {
-                return false;
-            }
-            pause.idle |= pool.bit();
         }
-        true
+        all_idle
     }
 
-    /// A pause with every context idle: any of them may copy from a pool, peer or not.
-    pub(crate) fn standstill<'a>(
-        &'a self,
-        thread: &'a Thread,
-        patience: Patience,
-    ) -> Result<Pause<'a>, Obstacle> {
-        if let Some(obstacle) = self.driver.obstacle() {
-            return Err(obstacle);
+    fn await_context(&self, context: &OpenContext<D>, may_wait: bool) -> bool {
+        let (driver, deadline) = (&*self.shared.driver, self.began + self.timeout.limit);
+        let passes = |number| poll_until(deadline, || context.fence_passed(driver, number));
+        let contexts = self.shared.contexts(ContextSet::MAX);
+        let frees = contexts.iter().map(|it| it.deferred.snapshot().end).sum();
+        let activity = (self.closed.submissions(), frees);
+        let late = context.state().late_fence.filter(|late| {
+            self.accepts_late_fences
+                && late.activity == activity
+                && late.recorded.elapsed() < LATE_FENCE_LIFETIME
+        });
+        if let Some(late) = late {
+            return passes(late.number);
         }
-        let mut pause = self.pause(thread, patience)?;
-        match self.await_idle(&mut pause, PoolSet::MAX) {
-            true => Ok(pause),
-            false => Err(Obstacle::Busy),
+        // A new fence would replace the pending one, and on a busy context none would be seen to pass.
+        if !passes(Fences::NEWEST) {
+            return false;
         }
-    }
-
-    /// Whether all the work that has been submitted on `device` finishes in time.
-    pub fn await_work(&self, thread: &Thread, device: u32, patience: Patience) -> bool {
-        self.when_idle(thread, device, patience, || ())
-    }
-
-    /// Runs `work` in a pause with `device` idle. False if that could not be had in time.
-    pub fn when_idle(
-        &self,
-        thread: &Thread,
-        device: u32,
-        patience: Patience,
-        work: impl FnOnce(),
-    ) -> bool {
-        let pause = self.pause(thread, patience);
-        pause.is_ok_and(|mut pause| {
-            self.await_idle(&mut pause, self.sharing(device))
-                .then(work)
-                .is_some()
-        })
-    }
-
-    /// The pools that must be idle before a mapping on `device` is removed.
-    pub(crate) fn sharing(&self, device: u32) -> PoolSet {
-        self.pools_on(device)
-            .fold(0, |set, pool| set | self.users_of(pool))
+        let Some(number) = context.record_fence(driver) else {
+            return may_wait && driver.wait_until(context.value(), deadline);
+        };
+        let (recorded, idle) = (Instant::now(), passes(number));
+        let late = (!idle).then_some(LateFence {
+            number,
+            recorded,
+            activity,
+        });
+        context.update(|state| state.late_fence = late);
+        idle
     }
 }

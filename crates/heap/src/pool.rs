@@ -1,107 +1,153 @@
-//! The memory of one context. A pool's place in the heap is reused by later contexts, never freed, so
-//! that the fast paths can reach it without counting references.
+//! What every pool does: serve blocks from slabs and from a store, and reuse a freed block only once
+//! every context that might be using it has finished its work.
 
-use crate::biased::{Biased, Turn};
-use crate::fence::{Fence, Parked};
-use crate::relocate::Relocations;
+mod blocks;
+
+pub use blocks::Blocks;
+
+use crate::deferred::ContextSet;
+use crate::driver::Driver;
+use crate::gate::Thread;
+use crate::pause::Pause;
+use crate::report::Report;
 use crate::span_map::ARENAS;
-use crate::swap::Swap;
-use crate::{Context, Thread};
-use crossbeam_utils::CachePadded;
-use cuota_policy::alloc::relocation::Shape;
-use cuota_policy::alloc::{Movable, Slabs, Store, Trim};
+use cuota_policy::alloc::classes::{Class, LARGEST_SLOT};
+use cuota_policy::alloc::{Block, Kind, Trim};
 use cuota_policy::{Bytes, DeviceAddr};
-use parking_lot::Mutex;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::any::Any;
 
-/// Reasons why a free cannot take the fast path.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Care {
-    /// Frees are poisoned or deferred.
-    Always = 1,
-    /// Its context is being destroyed, or may be.
-    Dying = 2,
-    Peers = 4,
-    Parked = 8,
-    TrimDue = 16,
+/// `Ok(None)` means that the pool cannot serve the request, and the caller should pass it to the driver.
+pub type Allocated<D> = Result<Option<DeviceAddr>, <D as Driver>::Error>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freed {
+    Done,
+    /// The address is in pooled memory, but no live block starts there.
+    Invalid,
+    Foreign,
 }
 
-/// A set of pools, one bit each.
-pub(crate) type PoolSet = u64;
-
-/// What only those who change the pool's backing need.
-#[derive(Debug, Default)]
-pub(crate) struct Plumbing {
-    /// Whether the backing has been chosen, which happens at the first allocation.
-    pub chosen: bool,
-    pub reservation: Option<(DeviceAddr, Bytes)>,
-    pub stalled: Option<Shape>,
-    pub stranded: Option<Swap>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FreeMode {
+    /// Wait as the driver's own free does, unless frees are deferred or a capture is under way.
+    Sync,
+    /// Return at once. The block is reused after the work that has been submitted so far.
+    Async,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Pool {
-    pub index: usize,
-    /// Zero while the pool is vacant.
-    pub handle: AtomicUsize,
-    pub device: AtomicU32,
-    pub care: AtomicU32,
-    /// The pools whose contexts have peer access to this one.
-    pub peers: AtomicU64,
-    /// Threads are spread over these, so that they rarely meet.
-    pub arenas: [CachePadded<Biased<Slabs>>; ARENAS],
-    pub store: Mutex<Store>,
-    /// Held while pages are made or changed, so that threads that miss together grow the pool once.
-    pub plumbing: Mutex<Plumbing>,
-    pub parked: Mutex<Parked>,
-    pub fence: Mutex<Fence>,
-    /// A trim that found the context busy, left for the next free.
-    pub trim_due: Mutex<Option<Trim>>,
-    /// How many threads are giving cache back outside a pause.
-    pub leaving: AtomicU32,
-    /// Whether a host-backed page has been made for this context, whose device decides the NUMA node.
-    pub made_host_page: AtomicBool,
-    pub relocations: Mutex<Relocations>,
-}
+/// The memory of one context. The two kinds of pool differ in the required methods.
+pub trait Pool<D: Driver>: Any + Send + Sync {
+    fn blocks(&self) -> &Blocks<D>;
 
-impl Pool {
-    #[inline]
-    pub fn context(&self) -> Context {
-        Context {
-            handle: self.handle.load(Acquire),
-            device: self.device.load(Acquire),
+    /// Takes `len` bytes from the store, asking the driver for the memory that is missing.
+    fn grow(&self, thread: &Thread, len: Bytes, kind: Kind) -> Allocated<D>;
+
+    /// Gives cached memory back to the driver. `None` if the contexts that use it stayed busy.
+    fn trim(&self, pause: &mut Pause<D>, trim: Trim) -> Option<Bytes>;
+
+    /// Gives cached memory back if that is quick. The program has just waited in a free.
+    fn trim_after_free(&self, thread: &Thread, trim: Trim);
+
+    /// Lets `device` use the pool's memory or stops it, after a change of the context's peers.
+    fn set_access(&self, device: u32, allowed: bool) -> Result<(), D::Error>;
+
+    /// Adds the figures that only this kind of pool has.
+    fn report(&self, report: &mut Report);
+
+    /// Gives up all the memory of a context that has been destroyed.
+    fn close(&self);
+
+    fn alloc(&self, thread: &Thread, size: Bytes) -> Allocated<D> {
+        let blocks = self.blocks();
+        if size <= LARGEST_SLOT {
+            let (arena, class) = (thread.number % ARENAS, Class::of(size));
+            let take_slot = |arena| blocks.slabs(arena)?.take(class, size);
+            if let Some(slot) = take_slot(arena) {
+                return Ok(Some(slot));
+            }
+            let span = self.take(thread, class.span_len(), Kind::Span, size);
+            match span.map(|span| blocks.add_span(arena, span?, size)) {
+                Ok(None) => {}
+                // With no room for a whole span, a slot in another arena or an exact fit will do.
+                Err(error) if D::is_shortage(&error) => match (0..ARENAS).find_map(take_slot) {
+                    None => blocks.release_spare_spans(),
+                    slot => return Ok(slot),
+                },
+                outcome => return outcome,
+            }
+        }
+        let start = self.take(thread, size, Kind::Block, size)?;
+        Ok(start.inspect(|start| blocks.store.lock().hand_out(*start)))
+    }
+
+    /// Takes `len` bytes with memory behind them, for an allocation of `request` bytes.
+    fn take(&self, thread: &Thread, len: Bytes, kind: Kind, request: Bytes) -> Allocated<D> {
+        let blocks = self.blocks();
+        let mut start = blocks.take_cached(len, kind);
+        if start.is_none() && blocks.context.has_deferred() {
+            blocks.collect_deferred(thread);
+            start = blocks.take_cached(len, kind);
+        }
+        if start.is_none() {
+            start = self.grow(thread, len, kind)?;
+            start.inspect(|_| blocks.store.lock().count_miss(request));
+        }
+        Ok(start)
+    }
+
+    /// Frees a live block after a wait, if a wait is allowed. `caller` holds the current context.
+    fn free_after_wait(
+        &self,
+        thread: &Thread,
+        start: DeviceAddr,
+        caller: ContextSet,
+    ) -> Result<Freed, D::Error> {
+        let blocks = self.blocks();
+        let earlier = blocks.context.deferred.snapshot().end;
+        let waited = blocks
+            .shared
+            .wait_for(thread, blocks.context.users() | caller)?;
+        let Some(block) = blocks.retire(start) else {
+            return Ok(Freed::Invalid);
+        };
+        match waited {
+            true => self.finish_free(thread, earlier, blocks.unless_retained(block)),
+            false => self.defer(thread, block, caller, FreeMode::Sync),
+        }
+        Ok(Freed::Done)
+    }
+
+    /// Queues a retired block. When a batch is complete, a fence covers it, or else a wait if `mode` allows.
+    fn defer(&self, thread: &Thread, block: Block, caller: ContextSet, mode: FreeMode) {
+        let blocks = self.blocks();
+        let complete = blocks.unless_retained(block).is_some() && blocks.defer(block, caller);
+        if complete && !blocks.collect_deferred(thread) && mode == FreeMode::Sync {
+            let earlier = blocks.context.deferred.snapshot().end;
+            if let Ok(true) = blocks.shared.wait_for(thread, blocks.context.users()) {
+                self.finish_free(thread, earlier, None);
+            }
         }
     }
 
-    /// Each arena is biased towards the thread that has its number.
-    #[inline(always)]
-    pub fn slabs(&self, arena: usize, thread: &Thread) -> Turn<'_, Slabs> {
-        self.arenas[arena].lock_as(arena == thread.number)
+    /// After a wait, recycles `block` and the deferred blocks before `end`, and makes a postponed trim.
+    fn finish_free(&self, thread: &Thread, end: u64, block: Option<Block>) {
+        let blocks = self.blocks();
+        blocks.recycle_finished(thread, end, block);
+        let postponed = blocks.context.update(|state| state.postponed_trim.take());
+        let trim = postponed.unwrap_or(Trim::keeping(Bytes::MAX));
+        if blocks.can_trim(trim) {
+            self.trim_after_free(thread, trim);
+        }
     }
 
-    pub fn bit(&self) -> PoolSet {
-        1 << self.index
-    }
-
-    /// This pool, and those whose contexts may be using its memory.
-    pub fn with_peers(&self) -> PoolSet {
-        self.bit() | self.peers.load(Acquire)
-    }
-
-    pub fn needs(&self, care: Care) -> bool {
-        self.care.load(Acquire) & care as u32 != 0
-    }
-
-    pub fn set(&self, care: Care, needed: bool) {
-        match needed {
-            true => self.care.fetch_or(care as u32, SeqCst),
-            false => self.care.fetch_and(!(care as u32), SeqCst),
-        };
-    }
-
-    /// Runs `f` under the store's lock, if the pool is movable.
-    pub fn movable<T>(&self, f: impl FnOnce(&mut Movable) -> T) -> Option<T> {
-        self.store.lock().movable().map(f)
+    /// Trims in `pause`. With no pause, or a busy context, it leaves the trim for the next free.
+    fn trim_or_postpone(&self, pause: Option<&mut Pause<D>>, trim: Trim) -> Option<Bytes> {
+        let released = pause.and_then(|pause| self.trim(pause, trim));
+        if released.is_none() {
+            self.blocks()
+                .context
+                .update(|state| state.postponed_trim = Some(trim));
+        }
+        released
     }
 }

@@ -1,10 +1,11 @@
-//! What the heap holds on a device.
+//! What the heap holds on a device, and what relocation has done there.
 
-use crate::{Driver, Heap, Obstacle, Relocations};
+use crate::driver::Obstacle;
 use cuota_policy::Bytes;
-use cuota_policy::alloc::classes::{CLASSES, ClassUse};
+use cuota_policy::alloc::classes::ClassUse;
+use std::time::Duration;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     /// Device memory that the driver has given the pools.
     pub held: Bytes,
@@ -15,7 +16,7 @@ pub struct Report {
     /// What eviction could move to the host.
     pub evictable: Bytes,
     pub guarded: Bytes,
-    /// Pages that are on the host.
+    /// The size of the pages that have been evicted to the host.
     pub away: Bytes,
     /// The sum of all classes.
     pub total: ClassUse,
@@ -23,46 +24,30 @@ pub struct Report {
     pub relocations: Relocations,
 }
 
-impl<D: Driver> Heap<D> {
-    /// With `thorough`, each slab class's `cached` counts its free slots, which takes a walk.
-    pub fn report(&self, device: u32, thorough: bool) -> Report {
-        let litter = self.litter_on(device);
-        let mut report = Report {
-            held: litter,
-            cached: litter,
-            sparse: Bytes::ZERO,
-            evictable: Bytes::ZERO,
-            guarded: Bytes::ZERO,
-            away: Bytes::ZERO,
-            total: ClassUse::default(),
-            classes: vec![ClassUse::default(); CLASSES],
-            relocations: Relocations::default(),
-        };
-        for pool in self.pools_on(device) {
-            for slabs in &pool.arenas {
-                slabs.lock().report(&mut report.classes, thorough);
-            }
-            // A page that holds nothing but spare spans is cache too.
-            self.give_up_spares(pool);
-            report.relocations.merge(&pool.relocations.lock());
-            let parked = pool.parked.lock().bytes;
-            let mut store = pool.store.lock();
-            store.report(&mut report.classes);
-            report.held += store.held();
-            report.cached += (store.cached() + parked).min(store.held());
-            if let Some(movable) = store.movable() {
-                report.sparse += movable.sparse();
-                report.evictable += movable.evictable();
-                report.guarded += movable.guarded();
-                report.away += movable.away();
-            } else if store.held() > Bytes::ZERO {
-                report.relocations.obstacle = Some(Obstacle::NotMovable);
-            }
-        }
-        report
-            .classes
-            .iter()
-            .for_each(|class| report.total.merge(class));
-        report
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Relocations {
+    pub moved: Bytes,
+    pub returned: Bytes,
+    pub pauses: u64,
+    pub paused: Duration,
+    pub longest_pause: Duration,
+    /// What stopped the last attempt.
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Relocations {
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.moved += other.moved;
+        self.returned += other.returned;
+        self.pauses += other.pauses;
+        self.paused += other.paused;
+        self.longest_pause = self.longest_pause.max(other.longest_pause);
+        self.obstacle = other.obstacle.or(self.obstacle);
+    }
+
+    pub(crate) fn count_pause(&mut self, paused: Duration) {
+        self.pauses += 1;
+        self.paused += paused;
+        self.longest_pause = self.longest_pause.max(paused);
     }
 }

@@ -2,19 +2,20 @@
 //!
 //! The address space is cut into cells no longer than the shortest span. So a cell meets two spans at
 //! most: one that reaches into it from below, and one that starts in it. An answer is a hint, which
-//! the span's own slabs confirm under their lock.
+//! the span's own slabs confirm under their lock. A span is listed under that lock before any of its
+//! slots is handed out, so the cells need no ordering of their own.
 
+use crate::sync::AtomicU64;
 use cuota_policy::alloc::classes::SHORTEST_SPAN;
 use cuota_policy::alloc::{ALIGNMENT, SpanId};
 use cuota_policy::{Bytes, DeviceAddr};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::Relaxed;
 
 const CELL: u64 = SHORTEST_SPAN.0;
 const LEAF: usize = 1 << 12;
 const BRANCH: usize = 1 << 11;
-/// With the two above, enough for 49-bit addresses.
+/// The three levels cover 49-bit addresses.
 const ROOT: usize = 1 << 11;
 
 const OWNER_BITS: u32 = 29;
@@ -23,7 +24,7 @@ const ARENA_BITS: u32 = 3;
 pub const ARENAS: usize = 1 << ARENA_BITS;
 pub const POOLS: usize = 1 << (OWNER_BITS - SPAN_BITS - ARENA_BITS);
 
-/// A pool, one of its arenas, and a span there. Never zero.
+/// Names a pool, one of its arenas, and a span there. It is never zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner(u32);
 
@@ -82,7 +83,7 @@ pub struct SpanMap {
     root: Box<[OnceLock<Box<Branch>>; ROOT]>,
 }
 
-/// Built on the heap: the caller's stack may be small.
+/// Builds the array on the heap, because the caller's stack may be small.
 fn boxed<T: Default, const N: usize>() -> Box<[T; N]> {
     let items: Box<[T]> = std::iter::repeat_with(T::default).take(N).collect();
     items
@@ -102,7 +103,7 @@ impl SpanMap {
         let index = (addr.0 / CELL) as usize;
         let branch = self.root.get(index / LEAF / BRANCH)?.get()?;
         let leaf = branch[index / LEAF % BRANCH].get()?;
-        let cell = Cell::unpack(leaf[index % LEAF].load(Acquire));
+        let cell = Cell::unpack(leaf[index % LEAF].load(Relaxed));
         let above = cell.starting != 0 && addr.0 % CELL / ALIGNMENT.0 >= cell.start;
         let owner = if above {
             cell.starting
@@ -131,7 +132,7 @@ impl SpanMap {
         });
     }
 
-    /// Leaves alone what another owner has recorded since.
+    /// Removes a span, but not what another owner has recorded at its addresses since.
     pub fn remove(&self, base: DeviceAddr, len: Bytes, Owner(owner): Owner) {
         self.update(base, len, |cell, _| {
             for side in [&mut cell.from_below, &mut cell.starting] {
@@ -147,41 +148,11 @@ impl SpanMap {
             let index = number as usize;
             let branch = self.root[index / LEAF / BRANCH].get_or_init(boxed);
             let leaf = branch[index / LEAF % BRANCH].get_or_init(boxed);
-            let _always_ok = leaf[index % LEAF].fetch_update(AcqRel, Acquire, |word| {
+            let _always_ok = leaf[index % LEAF].fetch_update(Relaxed, Relaxed, |word| {
                 let mut cell = Cell::unpack(word);
                 change(&mut cell, number * CELL);
                 Some(cell.pack())
             });
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn neighbours_that_share_a_cell_are_told_apart() {
-        let map = SpanMap::default();
-        let len = Bytes(CELL + 1536);
-        let bases: [_; 3] = std::array::from_fn(|n| DeviceAddr((1 << 46) + 512 + n as u64 * len.0));
-        let owners = [(0, 0, 0), (63, 7, (1 << 20) - 2), (5, 3, 9)];
-        let owners =
-            owners.map(|(pool, arena, span)| Owner::new(pool, arena, SpanId(span)).unwrap());
-        for n in [2, 0, 1] {
-            map.insert(bases[n], len, owners[n]);
-        }
-        for (base, owner) in bases.into_iter().zip(owners) {
-            assert_eq!(map.get(base), Some(owner));
-            assert_eq!(map.get(base + Bytes(len.0 - 1)), Some(owner));
-        }
-        assert_eq!(
-            (owners[2].pool(), owners[2].arena(), owners[2].span()),
-            (5, 3, SpanId(9))
-        );
-        map.remove(bases[0], len, owners[0]);
-        assert_eq!(map.get(bases[0]), None);
-        assert_eq!(map.get(bases[1]), Some(owners[1]));
-        assert_eq!(map.get(DeviceAddr(u64::MAX)), None);
     }
 }

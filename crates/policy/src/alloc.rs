@@ -1,5 +1,9 @@
 //! Where blocks go: size classes, slabs, good fit, and the two backings under them.
+//!
+//! Each structure states its invariants at the top of its file. Its `check_invariants` panics if one
+//! is broken, and the property tests call it after every step.
 
+mod block;
 pub mod classes;
 pub mod movable;
 mod native;
@@ -9,10 +13,11 @@ mod slabs;
 mod store;
 mod tlsf;
 
+pub use block::{Block, Kind, Lookup, NotLive};
 pub use movable::Movable;
 pub use native::Native;
 pub use slabs::{Slabs, Span, SpanId};
-pub use store::{Backing, Block, Ending, Kind, Lookup, Store, Trim};
+pub use store::{Backing, Store, Trim};
 
 use crate::Bytes;
 

@@ -47,18 +47,12 @@ static int stalls_during(void (*attempt)(void)) {
     return stalls;
 }
 
-/* A second pause would show every time, unlike a stall that the scheduler adds. */
-static void expect_one_pause(void (*attempt)(void)) {
-    if (stalls_during(attempt) > 1)
-        COMPARE(stalls_during(attempt), <=, 1);
-}
-
 static void try_to_move(void) {
     EVENTUALLY(ticks > 10);
     step("compacting");
-    expect_one_pause(compact_in_vain);
+    COMPARE(stalls_during(compact_in_vain), <=, 1);
     step("allocating");
-    expect_one_pause(allocate_in_vain);
+    COMPARE(stalls_during(allocate_in_vain), <=, 1);
     over = true;
     end_spin(flag);
 }

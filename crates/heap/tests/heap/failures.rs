@@ -1,9 +1,9 @@
 //! Each driver call of each operation fails in turn: alone, with a later one, and with all that follow.
 
 use crate::moving::fragment;
-use crate::program::{Held, Home, MOVABLE, PATIENT, Program, limited};
+use crate::program::{Held, Home, LONG, MOVABLE, Program, limited};
 use cuota_heap::model::{Machine, alloc_reclaiming};
-use cuota_heap::{Driver, Eviction, Options, Thread, Timing, Trouble};
+use cuota_heap::{Blocker, Driver, Eviction, FreeMode, Options, Thread};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::movable::Place;
@@ -24,8 +24,11 @@ fn fail_each_call(machine: Machine, options: Options, operation: impl Fn(Scene))
         for (gap, count) in [(0, 0), (1, 1), (2, 1), (3, 1), (1, 1000)] {
             println!("call {failing} fails, and {count} more after {gap}");
             let program = &Program::new(machine, options);
-            let (thread, home, driver) =
-                (&program.gate.admit(), program.open(0), &program.heap.driver);
+            let (thread, home, driver) = (
+                &program.gate.register(),
+                program.open(0),
+                &program.heap.driver,
+            );
             let blocks = &mut fragment(program, thread, home, 24);
             program.launch_on_all(thread, blocks);
             let first = driver.calls.load(SeqCst) + failing;
@@ -40,16 +43,16 @@ fn fail_each_call(machine: Machine, options: Options, operation: impl Fn(Scene))
                 assert!(failing > 0, "the operation made no call");
                 return stranded;
             }
-            if program.gate.has(Trouble::Stranded) {
+            if program.gate.has(Blocker::FailedRelocation) {
                 stranded += 1;
-                let mended = program.heap.mend(thread, PATIENT).is_ok();
-                assert_eq!(program.gate.has(Trouble::Stranded), !mended);
+                let mended = program.movable().repair(thread, LONG).is_ok();
+                assert_eq!(program.gate.has(Blocker::FailedRelocation), !mended);
             }
             driver.failing.lock().clear();
             program.launch_on_all(thread, blocks);
             program.check_accounts();
             // The pool is as good as new.
-            assert_eq!(program.heap.restore(thread, PATIENT, || ()), Ok(None));
+            assert_eq!(program.movable().restore(thread, LONG, || ()), Ok(None));
             blocks.push(program.alloc(thread, home, Bytes::mib(24)).unwrap());
             program.launch_on_all(thread, blocks);
             program.free_all(thread, blocks.drain(..));
@@ -62,8 +65,8 @@ fn fail_each_call(machine: Machine, options: Options, operation: impl Fn(Scene))
 fn relocate(scene: Scene) {
     scene
         .program
-        .heap
-        .relocate(scene.thread, 0, Occasion::Asked, PATIENT);
+        .movable()
+        .relocate(scene.thread, 0, Occasion::Asked, LONG);
 }
 
 #[test]
@@ -82,7 +85,7 @@ fn growth_survives_the_failure_of_any_call() {
                     if let Ok(Some(start)) = alloc_reclaiming(&program.heap, thread, home, size) {
                         program
                             .heap
-                            .free(thread, home.1.handle, start, Timing::Later)
+                            .free(thread, home.1.handle, start, FreeMode::Async)
                             .unwrap();
                     }
                 }
@@ -109,7 +112,7 @@ fn frees_and_a_trim_survive_the_failure_of_any_call() {
                  ..
              }| {
                 program.free_all(thread, blocks.drain(2..));
-                program.heap.trim(thread, 0, Trim::ALL, PATIENT);
+                program.heap.trim(thread, 0, Trim::ALL, LONG);
             },
         );
     }
@@ -125,7 +128,7 @@ fn relocation_through_the_host_survives_the_failure_of_any_call() {
     let stranded = fail_each_call(limited(Bytes::mib(48)), MOVABLE, |scene| {
         // Something else takes whatever room a trim makes.
         let (heap, context) = (&scene.program.heap, scene.home.1);
-        heap.trim(scene.thread, 0, Trim::ALL, PATIENT);
+        heap.trim(scene.thread, 0, Trim::ALL, LONG);
         let room = heap.driver.room(context);
         heap.driver.charge(context, room, Place::Device).unwrap();
         relocate(scene);
@@ -148,9 +151,9 @@ fn eviction_and_return_survive_the_failure_of_any_call() {
                  program, thread, ..
              }| {
                 program
-                    .heap
-                    .evict(thread, Eviction::Suspend, PATIENT, || ());
-                program.heap.restore(thread, PATIENT, || ()).unwrap();
+                    .movable()
+                    .evict(thread, Eviction::Suspend, LONG, || ());
+                program.movable().restore(thread, LONG, || ()).unwrap();
             },
         );
         assert!(stranded > 0);
@@ -168,7 +171,7 @@ fn the_pages_of_a_destroyed_context_go_back_whichever_call_fails() {
             let other = program.open(0);
             let mut blocks = Vec::from_iter(program.alloc(thread, other, Bytes::mib(5)));
             program.destroy(thread, other, &mut blocks);
-            program.heap.trim(thread, 0, Trim::ALL, PATIENT);
+            program.heap.trim(thread, 0, Trim::ALL, LONG);
         },
     );
 }

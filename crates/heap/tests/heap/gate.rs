@@ -1,9 +1,9 @@
 //! The gate, seen through the operations that close it.
 
 use crate::moving::fragment;
-use crate::program::{MOVABLE, PATIENT, Program};
+use crate::program::{LONG, MOVABLE, Program};
 use cuota_heap::model::Machine;
-use cuota_heap::{Eviction, Obstacle, Options, Patience};
+use cuota_heap::{Eviction, Obstacle, Options, Timeout};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::relocation::Occasion;
 use std::sync::atomic::AtomicBool;
@@ -14,24 +14,28 @@ use std::time::Duration;
 #[test]
 fn a_thread_stuck_in_the_driver_makes_a_pause_give_up_and_reopen() {
     let program = Program::new(Machine::default(), MOVABLE);
-    let [thread, stuck, third] = &[(); 3].map(|()| program.gate.admit());
+    let [thread, stuck, third] = &[(); 3].map(|()| program.gate.register());
     fragment(&program, thread, program.open(0), 60);
-    let relocate = |patience| program.heap.relocate(thread, 0, Occasion::Asked, patience);
+    let relocate = |timeout| {
+        program
+            .movable()
+            .relocate(thread, 0, Occasion::Asked, timeout)
+    };
     let inside = program.gate.enter(stuck);
-    let abandoned = relocate(Patience::of(Duration::from_millis(10)));
+    let abandoned = relocate(Timeout::of(Duration::from_millis(10)));
     assert_eq!(
         (abandoned.obstacle, abandoned.moved),
         (Some(Obstacle::Busy), Bytes::ZERO)
     );
     drop(program.gate.enter(third));
     drop(inside);
-    assert!(relocate(PATIENT).moved > Bytes::ZERO);
+    assert!(relocate(LONG).moved > Bytes::ZERO);
 }
 
 #[test]
 fn no_thread_enters_during_a_pause() {
     let program = Program::new(Machine::default(), MOVABLE);
-    let [thread, other] = &[(); 2].map(|()| program.gate.admit());
+    let [thread, other] = &[(); 2].map(|()| program.gate.register());
     fragment(&program, thread, program.open(0), 12);
     let entered = AtomicBool::new(false);
     scope(|scope| {
@@ -40,7 +44,7 @@ fn no_thread_enters_during_a_pause() {
             device: 0,
             bytes: Bytes::MAX,
         };
-        program.heap.evict(thread, everything, PATIENT, || {
+        program.movable().evict(thread, everything, LONG, || {
             knocking.get_or_insert_with(|| {
                 assert!(program.gate.try_enter(other).is_none());
                 scope.spawn(|| {
@@ -58,7 +62,7 @@ fn no_thread_enters_during_a_pause() {
 #[test]
 fn a_capture_does_not_begin_under_a_wait_that_has_just_started() {
     let program = Program::new(Machine::default(), Options::default());
-    let [thread, other] = &[(); 2].map(|()| program.gate.admit());
+    let [thread, other] = &[(); 2].map(|()| program.gate.register());
     let home = program.open(0);
     let [first, second] = [(); 2].map(|()| program.alloc(thread, home, Bytes(512)).unwrap());
     let (heap, handle) = (&program.heap, home.1.handle);
@@ -75,8 +79,8 @@ fn a_capture_does_not_begin_under_a_wait_that_has_just_started() {
             assert!(capture.join().unwrap() >= Duration::from_millis(200));
             true
         };
-        assert_eq!(heap.free_ready(thread, handle, first.start, wait), Some(()));
+        assert_eq!(heap.free_fast(thread, handle, first.start, wait), Some(()));
     });
     let wait = || panic!("waited during a capture");
-    assert_eq!(heap.free_ready(thread, handle, second.start, wait), None);
+    assert_eq!(heap.free_fast(thread, handle, second.start, wait), None);
 }

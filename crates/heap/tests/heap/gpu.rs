@@ -1,6 +1,6 @@
 //! The state of a pretend GPU: mappings, work that stays pending, and a few words of each block's bytes.
 
-use cuota_heap::{Context, Spot};
+use cuota_heap::{Context, CopyAddr};
 use cuota_policy::alloc::movable::Place;
 use cuota_policy::{Bytes, DeviceAddr};
 use std::collections::{BTreeMap, HashMap};
@@ -26,7 +26,7 @@ pub struct Mapping {
 pub enum Work {
     Kernel(Range<DeviceAddr>),
     Poison(Range<DeviceAddr>),
-    Copy(Spot, Spot, Bytes),
+    Copy(CopyAddr, CopyAddr, Bytes),
 }
 
 #[derive(Default)]
@@ -97,20 +97,20 @@ impl Gpu {
     }
 
     pub fn read(&self, addr: DeviceAddr) -> Option<u64> {
-        let (handle, offset) = self.resolve(Spot::Mapped(addr));
+        let (handle, offset) = self.resolve(CopyAddr::Mapped(addr));
         self.memories[&handle].words.get(&offset).copied()
     }
 
     pub fn write(&mut self, addr: DeviceAddr, word: u64) {
-        let (handle, offset) = self.resolve(Spot::Mapped(addr));
+        let (handle, offset) = self.resolve(CopyAddr::Mapped(addr));
         let memory = self.memories.get_mut(&handle).unwrap();
         memory.words.insert(offset, word);
     }
 
-    fn resolve(&self, spot: Spot) -> (u64, u64) {
+    fn resolve(&self, spot: CopyAddr) -> (u64, u64) {
         match spot {
-            Spot::Stash { handle, offset } => (handle, offset.0),
-            Spot::Mapped(addr) => {
+            CopyAddr::Buffer { handle, offset } => (handle, offset.0),
+            CopyAddr::Mapped(addr) => {
                 let (offset, mapping) = self.mapping_at(addr).expect("nothing is mapped here");
                 (mapping.handle, offset)
             }

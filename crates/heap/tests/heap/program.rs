@@ -4,7 +4,8 @@ use crate::gpu::Work;
 use crate::strict::Strict;
 use cuota_heap::model::{Failure, Machine, alloc_reclaiming};
 use cuota_heap::{
-    Context, Driver, Freed, Gate, Heap, Options, Pass, Patience, PoolId, Thread, Timing, Trouble,
+    Blocker, Context, Driver, FreeMode, Freed, Gate, Heap, MovablePools, Options, Pass, PoolId,
+    Thread, Timeout,
 };
 use cuota_policy::alloc::movable::OVERREAD;
 use cuota_policy::alloc::{ALIGNMENT, GRANULE, Trim};
@@ -15,12 +16,18 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-pub const PATIENT: Patience = Patience::of(Duration::from_secs(60));
+pub const LONG: Timeout = Timeout::of(Duration::from_secs(60));
 pub const MOVABLE: Options = Options {
     movable: true,
     deferred: false,
     poison: false,
 };
+
+pub const NATIVE: Options = Options {
+    movable: false,
+    ..MOVABLE
+};
+pub const BOTH_POOLS: [Options; 2] = [NATIVE, MOVABLE];
 
 pub type Home = (PoolId, Context);
 
@@ -59,13 +66,17 @@ pub fn limited(limit: Bytes) -> Machine {
 impl Program {
     pub fn new(machine: Machine, options: Options) -> Self {
         let gate = Box::leak(Box::new(Gate::new()));
-        gate.expedite();
+        gate.enable_fast_path();
         Self {
             gate,
-            heap: Heap::new(Strict::new(machine), gate, options),
+            heap: Heap::new(Strict::new(machine, gate), gate, options),
             live: Mutex::default(),
             serial: AtomicU64::new(1),
         }
+    }
+
+    pub fn movable(&self) -> MovablePools<'_, Strict> {
+        MovablePools::of(&self.heap)
     }
 
     pub fn open(&self, device: u32) -> Home {
@@ -77,7 +88,7 @@ impl Program {
     /// Destroys a context, and with it those of `blocks` that are its own.
     pub fn destroy(&self, thread: &Thread, (id, context): Home, blocks: &mut Vec<Held>) {
         let inside = self.gate.enter(thread);
-        self.heap.set_dying(&inside, thread, id, true);
+        self.heap.set_destroying(&inside, thread, id, true);
         self.heap.driver.gpu.lock().finish(context, u64::MAX);
         for block in blocks.extract_if(.., |block| block.context == context) {
             self.live.lock().remove(&block.start);
@@ -92,20 +103,20 @@ impl Program {
                 .gate
                 .try_enter(thread)
                 .unwrap_or_else(|| self.gate.enter(thread));
-            let Some(trouble) = self.gate.trouble() else {
+            let Some(blocker) = self.gate.blocker() else {
                 return pass;
             };
             drop(pass);
-            match trouble {
-                Trouble::Stranded => _ = self.heap.mend(thread, PATIENT),
-                Trouble::Asleep => _ = self.heap.restore(thread, PATIENT, || ()),
+            match blocker {
+                Blocker::FailedRelocation => _ = self.movable().repair(thread, LONG),
+                Blocker::Suspended => _ = self.movable().restore(thread, LONG, || ()),
             }
         }
     }
 
     pub fn alloc(&self, thread: &Thread, home: Home, size: Bytes) -> Result<Held, Failure> {
         // The shim would pass a request that the pool declines to the driver.
-        let start = alloc_reclaiming(&self.heap, thread, home, size)?.ok_or(Failure::Short)?;
+        let start = alloc_reclaiming(&self.heap, thread, home, size)?.ok_or(Failure::Shortage)?;
         assert!(start.0.is_multiple_of(ALIGNMENT.0));
         let mut live = self.live.lock();
         let below = live.range(..start + size).next_back();
@@ -133,7 +144,7 @@ impl Program {
     /// Checks the block's bytes, and leaves a kernel of `user` pending on them.
     pub fn launch(&self, thread: &Thread, user: Context, block: &Held) {
         let _inside = self.enter(thread);
-        let movable = self.heap.movable_access(block.start).is_some();
+        let movable = self.heap.movable_pool_at(block.start).is_some();
         let reach = block.size.max(if movable { OVERREAD } else { Bytes::ZERO });
         let mut gpu = self.heap.driver.gpu.lock();
         gpu.assert_accessible(&(block.start..block.start + reach), user.device);
@@ -150,13 +161,13 @@ impl Program {
     }
 
     /// Retries after a failed wait, which must leave the block live.
-    pub fn free(&self, thread: &Thread, current: Context, block: Held, timing: Timing) {
+    pub fn free(&self, thread: &Thread, current: Context, block: Held, timing: FreeMode) {
         self.live.lock().remove(&block.start);
         let wait = || self.heap.driver.wait(current).is_ok();
-        if timing == Timing::Wait
+        if timing == FreeMode::Sync
             && self
                 .heap
-                .free_ready(thread, current.handle, block.start, wait)
+                .free_fast(thread, current.handle, block.start, wait)
                 .is_some()
         {
             return;
@@ -174,30 +185,31 @@ impl Program {
 
     pub fn free_all(&self, thread: &Thread, blocks: impl IntoIterator<Item = Held>) {
         for block in blocks {
-            self.free(thread, block.context, block, Timing::Wait);
+            self.free(thread, block.context, block, FreeMode::Sync);
         }
     }
 
     /// Holds whenever no call is under way and nothing is stranded.
     pub fn check_accounts(&self) {
-        let books = self.heap.driver.model.books();
+        self.heap.check_invariants();
+        let usage = self.heap.driver.model.usage();
         let reports = [0, 1].map(|device| self.heap.report(device, false));
         let held: Bytes = reports.iter().map(|report| report.held).sum();
         let live: Bytes = reports.iter().map(|report| report.total.live).sum();
-        assert_eq!((books.device.charged, books.device.used), (held, held));
-        assert_eq!(books.host.charged, books.host.used);
+        assert_eq!((usage.device.charged, usage.device.used), (held, held));
+        assert_eq!(usage.host.charged, usage.host.used);
         assert_eq!(live, self.live.lock().values().copied().sum());
     }
 
     /// With every block freed, a trim must leave the driver with nothing.
     pub fn check_ends_at_zero(&self, thread: &Thread) {
         for device in [0, 1] {
-            self.heap.trim(thread, device, Trim::ALL, PATIENT);
+            self.heap.trim(thread, device, Trim::ALL, LONG);
         }
         self.check_accounts();
-        let books = self.heap.driver.model.books();
+        let usage = self.heap.driver.model.usage();
         assert_eq!(
-            (books.device.used, books.host.used),
+            (usage.device.used, usage.host.used),
             (Bytes::ZERO, Bytes::ZERO)
         );
         assert!(self.heap.driver.gpu.lock().mappings.is_empty());

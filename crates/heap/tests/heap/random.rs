@@ -1,9 +1,9 @@
 //! Seeded mixes of everything that can happen to a heap.
 
 use crate::gpu::POISON;
-use crate::program::{Held, Home, PATIENT, Program, limited};
+use crate::program::{Held, Home, LONG, Program, limited};
 use cuota_heap::model::Machine;
-use cuota_heap::{Eviction, Freed, Options, Patience, Thread, Timing};
+use cuota_heap::{Eviction, FreeMode, Freed, Options, Thread, Timeout};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::relocation::Occasion;
@@ -56,9 +56,9 @@ fn work(
     program.launch(thread, user, &blocks[index]);
     if random.bool() {
         let timing = if random.u8(..4) == 0 {
-            Timing::Later
+            FreeMode::Async
         } else {
-            Timing::Wait
+            FreeMode::Sync
         };
         let current = if random.u8(..4) == 0 { home.1 } else { owner };
         program.free(thread, current, blocks.swap_remove(index), timing);
@@ -66,25 +66,37 @@ fn work(
 }
 
 /// One act of the housekeeper or of a neighbour.
-fn meddle(program: &Program, thread: &Thread, random: &mut Rng) {
+fn intervene(program: &Program, thread: &Thread, random: &mut Rng) {
     let (heap, device) = (&program.heap, random.u32(..2));
-    let patience = if random.bool() {
-        PATIENT
+    let timeout = if random.bool() {
+        LONG
     } else {
-        Patience::IN_PASSING
+        Timeout::OPPORTUNISTIC
     };
     let bytes = Bytes::mib(random.u64(..64));
     match random.u8(..8) {
-        0 | 1 => _ = heap.trim(thread, device, Trim::keeping(bytes), patience),
-        2 | 3 => _ = heap.relocate(thread, device, Occasion::Asked, patience),
-        4 => _ = heap.evict(thread, Eviction::Part { device, bytes }, patience, || ()),
-        5 => _ = heap.evict(thread, Eviction::Suspend, patience, || ()),
-        6 => heap.collect_parked(thread),
+        0 | 1 => _ = heap.trim(thread, device, Trim::keeping(bytes), timeout),
+        2 | 3 => {
+            _ = program
+                .movable()
+                .relocate(thread, device, Occasion::Asked, timeout)
+        }
+        4 => {
+            _ = program
+                .movable()
+                .evict(thread, Eviction::Part { device, bytes }, timeout, || ())
+        }
+        5 => {
+            _ = program
+                .movable()
+                .evict(thread, Eviction::Suspend, timeout, || ())
+        }
+        6 => heap.collect_deferred(thread),
         _ => _ = heap.report(device, true),
     }
     // A program that grew while its pages were away might have no room left to wake in.
-    if !matches!(heap.restore(thread, PATIENT, || ()), Ok(None)) {
-        heap.run_from_host(thread, PATIENT);
+    if !matches!(program.movable().restore(thread, LONG, || ()), Ok(None)) {
+        program.movable().run_from_host(thread, LONG);
     }
 }
 
@@ -112,7 +124,7 @@ fn accounts_equal_true_usage_after_every_step_and_every_byte_survives() {
     for (seed, machine, options) in setups() {
         println!("seed {seed}");
         let (program, mut random) = (Program::new(machine, options), Rng::with_seed(seed));
-        let thread = &program.gate.admit();
+        let thread = &program.gate.register();
         let mut homes = open_three(&program, thread);
         let mut blocks = Vec::new();
         for step in 0..1500 {
@@ -123,7 +135,7 @@ fn accounts_equal_true_usage_after_every_step_and_every_byte_survives() {
                     program.destroy(thread, homes[index], &mut blocks);
                     homes[index] = open_peer(&program, thread, homes[0], homes[index].1.device);
                 }
-                1..15 => meddle(&program, thread, &mut random),
+                1..15 => intervene(&program, thread, &mut random),
                 _ => work(&program, thread, &homes, &mut blocks, &mut random),
             }
             program.check_accounts();
@@ -145,14 +157,14 @@ fn threads_that_pass_blocks_around_lose_nothing_to_a_busy_housekeeper() {
             Bytes::MAX
         };
         let program = &Program::new(Machine { limit, ..machine }, options);
-        let thread = &program.gate.admit();
+        let thread = &program.gate.register();
         let homes = &open_three(program, thread);
         let (handed_on, done) = (
             &parking_lot::Mutex::new(Vec::new()),
             &AtomicBool::new(false),
         );
         let worker = move |number| {
-            let thread = &program.gate.admit();
+            let thread = &program.gate.register();
             let (mut random, mut blocks) = (Rng::with_seed(seed << 8 | number), Vec::new());
             for step in 0..600 {
                 work(program, thread, homes, &mut blocks, &mut random);
@@ -162,13 +174,13 @@ fn threads_that_pass_blocks_around_lose_nothing_to_a_busy_housekeeper() {
             }
             program.launch_on_all(thread, &blocks);
             program.free_all(thread, blocks);
-            program.gate.dismiss(thread);
+            program.gate.unregister(thread);
         };
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 let mut random = Rng::with_seed(seed);
                 while !done.load(SeqCst) {
-                    meddle(program, thread, &mut random);
+                    intervene(program, thread, &mut random);
                     std::thread::yield_now();
                 }
             });
@@ -186,8 +198,12 @@ fn threads_that_pass_blocks_around_lose_nothing_to_a_busy_housekeeper() {
 fn bad_frees_change_nothing_and_a_poisoned_block_is_filled() {
     for (_, machine, options) in setups() {
         let program = Program::new(machine, options);
-        let (thread, home) = (&program.gate.admit(), program.open(0));
-        let free = |addr| program.heap.free(thread, home.1.handle, addr, Timing::Wait);
+        let (thread, home) = (&program.gate.register(), program.open(0));
+        let free = |addr| {
+            program
+                .heap
+                .free(thread, home.1.handle, addr, FreeMode::Sync)
+        };
         for size in [Bytes(2000), Bytes::kib(300), Bytes::mib(3)] {
             let block = program.alloc(thread, home, size).unwrap();
             assert_eq!(free(block.start + Bytes(512)), Ok(Freed::Invalid));
@@ -205,7 +221,7 @@ fn bad_frees_change_nothing_and_a_poisoned_block_is_filled() {
 fn during_a_capture_nothing_waits_and_freed_blocks_are_set_aside() {
     for (seed, machine, options) in setups() {
         let (program, mut random) = (Program::new(machine, options), Rng::with_seed(seed));
-        let (thread, home) = (&program.gate.admit(), program.open(0));
+        let (thread, home) = (&program.gate.register(), program.open(0));
         let blocks: Vec<Held> = (0..400)
             .flat_map(|_| program.alloc(thread, home, size(&mut random)))
             .collect();
@@ -218,7 +234,7 @@ fn during_a_capture_nothing_waits_and_freed_blocks_are_set_aside() {
         program.heap.driver.gpu.lock().capturing = true;
         assert_eq!(program.heap.alloc(thread, home.0, Bytes(512)), Ok(None));
         program.free_all(thread, blocks);
-        (0..20).for_each(|_| meddle(&program, thread, &mut random));
+        (0..20).for_each(|_| intervene(&program, thread, &mut random));
         assert_eq!(program.heap.report(0, false).held, held);
         program.heap.driver.gpu.lock().capturing = false;
         program.gate.end_capture();

@@ -2,7 +2,7 @@
 
 use crate::gpu::{Gpu, Mapping, Memory, Work};
 use cuota_heap::model::{Failure, Machine, Model};
-use cuota_heap::{Context, Driver, Obstacle, Spot};
+use cuota_heap::{Context, CopyAddr, Driver, Gate, Obstacle};
 use cuota_policy::alloc::movable::Place;
 use cuota_policy::alloc::{Block, GRANULE};
 use cuota_policy::{Bytes, DeviceAddr};
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 pub struct Strict {
@@ -23,15 +23,29 @@ pub struct Strict {
     pub failing: Mutex<Vec<Range<u64>>>,
     /// While set, no work finishes but through an unbounded wait.
     pub endless: AtomicBool,
+    /// While set, a fence does not pass before the next `end_time_slice`, even on an idle context.
+    pub late_fences: AtomicBool,
+    /// The contexts whose fences are waiting for that.
+    lagging: Mutex<Vec<usize>>,
+    /// How long each `wait_until` on endless work was allowed to take.
+    pub allowed_waits: Mutex<Vec<Duration>>,
+    /// How many times device memory was charged with the gate closed.
+    pub charges_in_pauses: AtomicU64,
+    gate: Option<&'static Gate>,
     polls: AtomicU64,
 }
 
 impl Strict {
-    pub fn new(machine: Machine) -> Self {
+    pub fn new(machine: Machine, gate: &'static Gate) -> Self {
         Self {
             model: Model::new(machine),
+            gate: Some(gate),
             ..Self::default()
         }
+    }
+
+    pub fn end_time_slice(&self) {
+        self.lagging.lock().clear();
     }
 
     fn call(&self) -> Result<MutexGuard<'_, Gpu>, Failure> {
@@ -60,21 +74,25 @@ impl Strict {
     }
 
     fn assert_covered(&self) {
-        let books = self.model.books();
-        for account in [books.device, books.host] {
+        let usage = self.model.usage();
+        for account in [usage.device, usage.host] {
             assert!(account.used <= account.charged, "{account:?}");
         }
     }
 }
 
 impl Driver for Strict {
+    type Context = Context;
     type Error = Failure;
 
-    fn is_short(error: &Failure) -> bool {
-        Model::is_short(error)
+    fn is_shortage(error: &Failure) -> bool {
+        Model::is_shortage(error)
     }
 
     fn charge(&self, context: Context, len: Bytes, place: Place) -> Result<(), Failure> {
+        if place == Place::Device && self.gate.is_some_and(Gate::is_closed) {
+            self.charges_in_pauses.fetch_add(1, SeqCst);
+        }
         self.model.charge(context, len, place)
     }
 
@@ -112,7 +130,7 @@ impl Driver for Strict {
         self.model.free(context, base, len)
     }
 
-    fn lost(&self, context: Context, len: Bytes) {
+    fn freed_with_context(&self, context: Context, len: Bytes) {
         let Gpu {
             mappings, memories, ..
         } = &mut *self.gpu.lock();
@@ -124,7 +142,7 @@ impl Driver for Strict {
             .iter()
             .map(|handle| memories.remove(handle).unwrap().len);
         assert_eq!(sizes.sum::<Bytes>(), len);
-        self.model.lost(context, len);
+        self.model.freed_with_context(context, len);
     }
 
     fn poison(&self, context: Context, start: DeviceAddr, len: Bytes) -> Result<(), Failure> {
@@ -147,12 +165,16 @@ impl Driver for Strict {
         let gpu = &mut *self.gpu.lock();
         assert!(!gpu.capturing, "a fence would ruin the capture");
         gpu.fences.insert(context.handle, gpu.submitted);
+        if self.late_fences.load(SeqCst) {
+            self.lagging.lock().push(context.handle);
+        }
         self.model.record_fence(context)
     }
 
     fn fence_passed(&self, context: Context) -> bool {
-        let passed =
-            !self.endless.load(SeqCst) && self.polls.fetch_add(1, SeqCst).is_multiple_of(3);
+        let passed = !self.endless.load(SeqCst)
+            && !self.lagging.lock().contains(&context.handle)
+            && self.polls.fetch_add(1, SeqCst).is_multiple_of(3);
         if passed {
             let gpu = &mut *self.gpu.lock();
             gpu.finish(context, gpu.fences[&context.handle]);
@@ -160,12 +182,17 @@ impl Driver for Strict {
         passed
     }
 
-    fn wait_until(&self, context: Context, _: Instant) -> bool {
+    fn wait_until(&self, context: Context, deadline: Instant) -> bool {
+        if self.endless.load(SeqCst) {
+            let allowed = deadline.saturating_duration_since(Instant::now());
+            self.allowed_waits.lock().push(allowed);
+            std::thread::sleep(allowed);
+        }
         !self.endless.load(SeqCst) && self.wait(context).is_ok()
     }
 
-    fn keeps(&self, block: Block) -> bool {
-        self.model.keeps(block)
+    fn retains(&self, block: Block) -> bool {
+        self.model.retains(block)
     }
 
     fn obstacle(&self) -> Option<Obstacle> {
@@ -218,7 +245,7 @@ impl Driver for Strict {
     fn map(&self, at: DeviceAddr, len: Bytes, handle: u64) -> Result<(), Failure> {
         let mut gpu = self.call()?;
         let memory = &gpu.memories[&handle];
-        assert!(memory.len == len && memory.place != Place::Stash);
+        assert!(memory.len == len && memory.place != Place::Buffer);
         let (base, reserved) = gpu.reservations.range(..=at).next_back().unwrap();
         assert!(at + len <= *base + *reserved && at.0.is_multiple_of(GRANULE.0));
         let below = gpu.mappings.range(..at + len).next_back();
@@ -273,10 +300,16 @@ impl Driver for Strict {
         self.model.set_access(at, len, devices, allowed)
     }
 
-    fn copy(&self, context: Context, from: Spot, to: Spot, len: Bytes) -> Result<(), Failure> {
+    fn copy(
+        &self,
+        context: Context,
+        from: CopyAddr,
+        to: CopyAddr,
+        len: Bytes,
+    ) -> Result<(), Failure> {
         let mut gpu = self.call()?;
         for spot in [from, to] {
-            if let Spot::Mapped(at) = spot {
+            if let CopyAddr::Mapped(at) = spot {
                 gpu.assert_accessible(&(at..at + len), context.device);
                 gpu.assert_unused(&(at..at + len));
             }

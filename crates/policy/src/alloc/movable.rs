@@ -3,12 +3,11 @@
 //!
 //! Invariants: a granule's `users` counts the blocks whose footprint touches it; a page's `used` counts
 //! its granules that have users, and `empties` lists it exactly when that is zero; pages never overlap.
-//! A page that is being changed is in no table, so
-//! whoever wants its addresses meanwhile finds them unbacked and waits.
+//! A page is taken out of the table while the heap changes it. An allocation that lands on its addresses
+//! meanwhile finds them unbacked, and waits.
 
-use super::store::{Kind, Trim};
-use super::tlsf::{ExtentId, Tlsf};
-use super::{ALIGNMENT, GRANULE};
+use super::tlsf::Tlsf;
+use super::{ALIGNMENT, Backing, GRANULE, Kind, Trim};
 use crate::{Bytes, DeviceAddr};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -31,10 +30,17 @@ pub enum Place {
     Device,
     /// Host memory mapped at the page's address: slow, but the program runs.
     Host,
-    /// Plain host memory, with nothing at the page's address.
-    Stash,
+    /// A plain host buffer, with nothing mapped at the page's address.
+    Buffer,
 }
 
+impl Place {
+    /// The old name of `Buffer`.
+    #[allow(non_upper_case_globals)]
+    pub const Stash: Self = Self::Buffer;
+}
+
+/// One physical allocation of the driver's, and the addresses that it backs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Page {
     pub handle: u64,
@@ -51,47 +57,37 @@ impl Page {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Tenancy {
+pub(super) struct PageEntry {
     pub page: Page,
     pub used: u32,
     pub idle_since_ms: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Granule {
     pub users: u32,
     /// The first granule of the page that is here.
     pub page: Option<u32>,
 }
 
-/// The pages that hold nothing, in the order in which a trim takes them.
-#[derive(Debug, Default)]
-struct Empties {
-    /// Those on the host first, then the longest idle, then the highest.
+/// The pages that hold no block, in the order in which a trim takes them.
+#[derive(Debug, Default, PartialEq)]
+struct EmptyPages {
+    /// Pages on the host come first, then the longest idle, then the highest.
     order: BTreeSet<(bool, u64, Reverse<u32>)>,
     on_device: Bytes,
 }
 
-impl Empties {
-    fn set(
-        &mut self,
-        Tenancy {
-            page,
-            idle_since_ms,
-            ..
-        }: &Tenancy,
-        empty: bool,
-    ) {
-        let key = (
-            page.place == Place::Device,
-            *idle_since_ms,
-            Reverse(page.granules.start),
-        );
-        let size = if key.0 { page.size() } else { Bytes::ZERO };
+impl EmptyPages {
+    fn set(&mut self, entry: &PageEntry, empty: bool) {
+        let page = &entry.page;
+        let on_device = page.place == Place::Device;
+        let key = (on_device, entry.idle_since_ms, Reverse(page.granules.start));
+        let size = if on_device { page.size() } else { Bytes::ZERO };
         if empty && self.order.insert(key) {
             self.on_device += size;
         } else if !empty && self.order.remove(&key) {
-            self.on_device -= size;
+            self.on_device.debit(size);
         }
     }
 }
@@ -101,14 +97,15 @@ pub struct Movable {
     base: DeviceAddr,
     len: Bytes,
     space: Tlsf,
-    starts: BTreeSet<DeviceAddr>,
-    /// Reaches only as far as addresses have been used.
+    /// This grows only as far as addresses have been used.
     granules: Vec<Granule>,
-    pub(super) pages: FxHashMap<u32, Tenancy>,
-    empties: Empties,
+    /// By first granule.
+    pub(super) pages: FxHashMap<u32, PageEntry>,
+    empties: EmptyPages,
     /// The granules under each block that is known outside the process.
     pub(super) guards: FxHashMap<DeviceAddr, Granules>,
     held: Bytes,
+    /// How many granules have users, and the most that have had them on the device.
     pub(super) in_use: u32,
     pub(super) high_water: u32,
 }
@@ -122,10 +119,9 @@ impl Movable {
             base,
             len,
             space,
-            starts: BTreeSet::new(),
             granules: Vec::new(),
             pages: FxHashMap::default(),
-            empties: Empties::default(),
+            empties: EmptyPages::default(),
             guards: FxHashMap::default(),
             held: Bytes::ZERO,
             in_use: 0,
@@ -152,22 +148,14 @@ impl Movable {
         (offset / GRANULE.0) as u32..(offset + reach.0).div_ceil(GRANULE.0) as u32
     }
 
-    pub fn held(&self) -> Bytes {
-        self.held
-    }
-
-    pub fn cached(&self) -> Bytes {
-        self.empties.on_device
-    }
-
     /// Bytes of pages that are not on the device.
-    pub fn away(&self) -> Bytes {
-        let away = self.pages().filter(|page| page.place != Place::Device);
-        away.map(Page::size).sum()
+    pub fn evicted(&self) -> Bytes {
+        let evicted = self.pages().filter(|page| page.place != Place::Device);
+        evicted.map(Page::size).sum()
     }
 
     pub fn pages(&self) -> impl Iterator<Item = &Page> {
-        self.pages.values().map(|tenancy| &tenancy.page)
+        self.pages.values().map(|entry| &entry.page)
     }
 
     /// The pages under `granules`, in address order.
@@ -176,8 +164,8 @@ impl Movable {
             .filter_map(|index| self.granule(index).page)
             .collect();
         firsts.dedup();
-        let tenancies = firsts.iter().filter_map(|first| self.pages.get(first));
-        tenancies.map(|tenancy| tenancy.page.clone()).collect()
+        let entries = firsts.iter().filter_map(|first| self.pages.get(first));
+        entries.map(|entry| entry.page.clone()).collect()
     }
 
     pub fn insert(&mut self, page: Page, now_ms: u64) {
@@ -189,21 +177,21 @@ impl Movable {
             granule.page = Some(page.granules.start);
             used += u32::from(granule.users > 0);
         }
-        let tenancy = Tenancy {
+        let entry = PageEntry {
             page,
             used,
             idle_since_ms: now_ms,
         };
-        self.empties.set(&tenancy, used == 0);
-        self.pages.insert(tenancy.page.granules.start, tenancy);
+        self.empties.set(&entry, used == 0);
+        self.pages.insert(entry.page.granules.start, entry);
     }
 
     pub fn remove(&mut self, first: u32) -> Option<Page> {
-        let tenancy = self.pages.remove(&first)?;
-        self.empties.set(&tenancy, false);
-        let page = tenancy.page;
+        let entry = self.pages.remove(&first)?;
+        self.empties.set(&entry, false);
+        let page = entry.page;
         if page.place == Place::Device {
-            self.held -= page.size();
+            self.held.debit(page.size());
         }
         for granule in self.granules_mut(&page.granules) {
             granule.page = None;
@@ -217,8 +205,8 @@ impl Movable {
 
     pub fn set_granted(&mut self, granules: Granules) {
         for page in self.pages_under(granules) {
-            if let Some(tenancy) = self.pages.get_mut(&page.granules.start) {
-                tenancy.page.granted = true;
+            if let Some(entry) = self.pages.get_mut(&page.granules.start) {
+                entry.page.granted = true;
             }
         }
     }
@@ -230,74 +218,10 @@ impl Movable {
         granules
     }
 
-    pub fn unguard(&mut self, start: DeviceAddr) {
-        self.guards.remove(&start);
-    }
-
     /// The first granule of the empty page that `trim` asks for next: the longest idle.
     pub fn victim(&self, trim: Trim) -> Option<u32> {
         let &(on_device, idle_since_ms, Reverse(first)) = self.empties.order.first()?;
         (!on_device || trim.takes(self.cached(), idle_since_ms)).then_some(first)
-    }
-
-    pub(super) fn take(&mut self, size: Bytes, kind: Kind) -> Option<(DeviceAddr, ExtentId, bool)> {
-        let (extent, start) = self.space.take(size.round_up(ALIGNMENT))?;
-        self.starts.insert(start);
-        let footprint = self.footprint(start, size, kind);
-        self.granules_mut(&footprint);
-        let mut backed = true;
-        for granule in &mut self.granules[footprint.start as usize..footprint.end as usize] {
-            granule.users += 1;
-            let first_user = u32::from(granule.users == 1);
-            self.in_use += first_user;
-            match granule.page.and_then(|first| self.pages.get_mut(&first)) {
-                Some(tenancy) => {
-                    if tenancy.used == 0 {
-                        self.empties.set(tenancy, false);
-                    }
-                    tenancy.used += first_user;
-                    backed &= tenancy.page.granted;
-                }
-                None => backed = false,
-            }
-        }
-        Some((start, extent, backed))
-    }
-
-    pub(super) fn give(
-        &mut self,
-        start: DeviceAddr,
-        size: Bytes,
-        kind: Kind,
-        extent: ExtentId,
-        now_ms: u64,
-    ) {
-        self.space.give(extent);
-        self.starts.remove(&start);
-        // Only here is the mark known to be real: a request that was refused also counts as in use.
-        let on_device = (self.held.0 / GRANULE.0) as u32;
-        self.high_water = self.high_water.max(self.in_use.min(on_device));
-        let footprint = self.footprint(start, size, kind);
-        for granule in &mut self.granules[footprint.start as usize..footprint.end as usize] {
-            granule.users -= 1;
-            if granule.users > 0 {
-                continue;
-            }
-            self.in_use -= 1;
-            if let Some(tenancy) = granule.page.and_then(|first| self.pages.get_mut(&first)) {
-                tenancy.used -= 1;
-                tenancy.idle_since_ms = now_ms;
-                if tenancy.used == 0 {
-                    self.empties.set(tenancy, true);
-                }
-            }
-        }
-    }
-
-    /// Where a block that holds `addr` would start, or `None` if the address is not ours.
-    pub(super) fn start_of(&self, addr: DeviceAddr) -> Option<DeviceAddr> {
-        addr.offset_in(self.base, self.len)?;
-        Some(*self.starts.range(..=addr).next_back().unwrap_or(&self.base))
     }
 
     pub(super) fn granule(&self, index: u32) -> Granule {
@@ -307,7 +231,7 @@ impl Movable {
             .unwrap_or_default()
     }
 
-    pub(super) fn empty_pages(&self) -> impl Iterator<Item = &Tenancy> {
+    pub(super) fn empty_pages(&self) -> impl Iterator<Item = &PageEntry> {
         let on_device = self
             .empties
             .order
@@ -321,5 +245,105 @@ impl Movable {
             self.granules.resize(range.end as usize, Granule::default());
         }
         &mut self.granules[range.start as usize..range.end as usize]
+    }
+}
+
+impl Backing for Movable {
+    fn take(&mut self, size: Bytes, kind: Kind) -> Option<(DeviceAddr, bool)> {
+        // Packing gains next to nothing on a block that nearly fills its granules. Aligned, it never
+        // holds more of them than the driver would give it, whatever is freed around it.
+        let fills_granules = size.round_up(GRANULE) - size <= Bytes(size.0 / 64);
+        let align = if fills_granules { GRANULE } else { ALIGNMENT };
+        let start = self.space.take(size.round_up(ALIGNMENT), align)?;
+        let footprint = self.footprint(start, size, kind);
+        self.granules_mut(&footprint);
+        let mut backed = true;
+        for granule in &mut self.granules[footprint.start as usize..footprint.end as usize] {
+            granule.users += 1;
+            let first_user = u32::from(granule.users == 1);
+            self.in_use += first_user;
+            match granule.page.and_then(|first| self.pages.get_mut(&first)) {
+                Some(entry) => {
+                    if entry.used == 0 {
+                        self.empties.set(entry, false);
+                    }
+                    entry.used += first_user;
+                    backed &= entry.page.granted;
+                }
+                None => backed = false,
+            }
+        }
+        Some((start, backed))
+    }
+
+    fn give(&mut self, start: DeviceAddr, size: Bytes, kind: Kind, now_ms: u64) {
+        self.space.give(start);
+        // A request that is being refused also counts as in use, so the mark is capped at what is held.
+        let on_device = (self.held.0 / GRANULE.0) as u32;
+        self.high_water = self.high_water.max(self.in_use.min(on_device));
+        let footprint = self.footprint(start, size, kind);
+        for granule in &mut self.granules[footprint.start as usize..footprint.end as usize] {
+            granule.users -= 1;
+            if granule.users > 0 {
+                continue;
+            }
+            self.in_use -= 1;
+            if let Some(entry) = granule.page.and_then(|first| self.pages.get_mut(&first)) {
+                entry.used -= 1;
+                entry.idle_since_ms = now_ms;
+                if entry.used == 0 {
+                    self.empties.set(entry, true);
+                }
+            }
+        }
+    }
+
+    fn start_of(&self, addr: DeviceAddr) -> Option<DeviceAddr> {
+        addr.offset_in(self.base, self.len)?;
+        Some(self.space.start_of(addr).unwrap_or(self.base))
+    }
+
+    fn unmark(&mut self, start: DeviceAddr) {
+        self.guards.remove(&start);
+    }
+
+    fn held(&self) -> Bytes {
+        self.held
+    }
+
+    fn cached(&self) -> Bytes {
+        self.empties.on_device
+    }
+
+    fn can_trim(&self, trim: Trim) -> bool {
+        self.victim(trim).is_some()
+    }
+
+    fn check_invariants(&self, taken: &[(DeviceAddr, Bytes, Kind)]) {
+        self.space.check_invariants(taken.iter().copied());
+        let mut granules = vec![Granule::default(); self.granules.len()];
+        let footprints = taken
+            .iter()
+            .flat_map(|(start, size, kind)| self.footprint(*start, *size, *kind));
+        footprints.for_each(|index| granules[index as usize].users += 1);
+        let mut empties = EmptyPages::default();
+        for (first, entry) in &self.pages {
+            let under = &mut granules[*first as usize..entry.page.granules.end as usize];
+            assert!(under.iter_mut().all(|it| it.page.replace(*first).is_none()));
+            assert_eq!(
+                entry.used as usize,
+                under.iter().filter(|it| it.users > 0).count()
+            );
+            empties.set(entry, entry.used == 0);
+        }
+        assert_eq!((&granules, &empties), (&self.granules, &self.empties));
+        assert_eq!(
+            self.in_use as usize,
+            granules.iter().filter(|it| it.users > 0).count()
+        );
+        assert_eq!(
+            self.held + self.evicted(),
+            self.pages().map(Page::size).sum()
+        );
     }
 }

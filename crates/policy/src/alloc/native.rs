@@ -1,11 +1,11 @@
-//! The `native` backing: whole driver blocks, cached by size. Small requests share 2 MiB pages.
+//! The `native` backing: whole driver blocks (*regions*), cached by size. Small requests share 2 MiB ones.
 //!
-//! Invariants: every region is in use, in `cache` or in `doomed`; `held` is their sum.
+//! Invariants: every region is in use, in `cache` or in `to_free`; `held` is the sum of them all, and
+//! `cached` of the last two; no exported region is in `cache`.
 
 use super::classes::{Class, ClassUse};
-use super::store::Trim;
 use super::tlsf::{ExtentId, Tlsf};
-use super::{ALIGNMENT, GRANULE, LARGEST_SHARED};
+use super::{ALIGNMENT, Backing, GRANULE, Kind, LARGEST_SHARED, Trim};
 use crate::{Bytes, DeviceAddr};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, VecDeque};
@@ -16,99 +16,50 @@ const LEAST_HEADROOM: Bytes = Bytes::mib(16);
 #[derive(Clone, Copy, Debug)]
 struct Cached {
     base: DeviceAddr,
-    /// Counts frees, to order entries that have the same time.
-    turn: u64,
+    /// Orders regions that were cached in the same millisecond.
+    serial: u64,
     since_ms: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct Native {
-    /// Every driver block. This changes only with a driver call.
     regions: BTreeMap<DeviceAddr, Bytes>,
     /// The regions that small requests share, each with its first extent.
     pages: FxHashMap<DeviceAddr, ExtentId>,
     shared: Tlsf,
     cache: FxHashMap<Bytes, VecDeque<Cached>>,
-    /// Regions known outside the process. They are never used again once they are empty.
-    sealed: FxHashSet<DeviceAddr>,
-    doomed: Vec<DeviceAddr>,
+    /// Regions that are known outside the process. They are never used again once they are empty.
+    exported: FxHashSet<DeviceAddr>,
+    /// Empty regions that must not be used again. Any trim frees them.
+    to_free: Vec<DeviceAddr>,
     held: Bytes,
     cached: Bytes,
     high_water: Bytes,
-    turn: u64,
+    serial: u64,
 }
 
 impl Native {
-    /// The size of the driver block that a request of `size` needs.
+    /// The size of the region that a request of `size` needs.
     pub fn region_for(size: Bytes) -> Bytes {
         size.round_up(GRANULE)
     }
 
-    pub fn held(&self) -> Bytes {
-        self.held
-    }
-
-    pub fn cached(&self) -> Bytes {
-        self.cached
-    }
-
-    /// Adds a new driver block to the cache.
+    /// Adds a new region to the cache.
     pub fn add(&mut self, base: DeviceAddr, len: Bytes, now_ms: u64) {
         self.regions.insert(base, len);
         self.held += len;
-        self.shelve(base, len, now_ms);
+        self.put_in_cache(base, len, now_ms);
     }
 
-    pub(super) fn take(&mut self, size: Bytes) -> Option<(DeviceAddr, Option<ExtentId>)> {
-        if size > LARGEST_SHARED {
-            return Some((self.unshelve(Self::region_for(size))?, None));
-        }
-        let len = size.round_up(ALIGNMENT);
-        let (extent, start) = self.shared.take(len).or_else(|| {
-            let page = self.unshelve(GRANULE)?;
-            self.pages
-                .insert(page, self.shared.add_region(page, GRANULE));
-            self.shared.take(len)
-        })?;
-        Some((start, Some(extent)))
-    }
-
-    pub(super) fn give(
-        &mut self,
-        start: DeviceAddr,
-        size: Bytes,
-        extent: Option<ExtentId>,
-        now_ms: u64,
-    ) {
-        let Some(extent) = extent else {
-            return self.shelve(start, Self::region_for(size), now_ms);
-        };
-        if let Some(page) = self.shared.give(extent)
-            && let Some(first) = self.pages.remove(&page)
-        {
-            self.shared.remove_if_unused(first);
-            self.shelve(page, GRANULE, now_ms);
-        }
-    }
-
-    /// The driver block that holds `addr`.
     pub fn region_of(&self, addr: DeviceAddr) -> Option<(DeviceAddr, Bytes)> {
         let (base, len) = self.regions.range(..=addr).next_back()?;
         addr.offset_in(*base, *len).map(|_| (*base, *len))
     }
 
-    /// Where a block that holds `addr` would start, or `None` if the address is not ours.
-    pub(super) fn start_of(&self, addr: DeviceAddr) -> Option<DeviceAddr> {
-        let (base, _) = self.region_of(addr)?;
-        match self.pages.get(&base) {
-            Some(first) => self.shared.start_of(*first, addr),
-            None => Some(base),
-        }
-    }
-
-    pub fn seal(&mut self, addr: DeviceAddr) {
-        self.sealed
-            .extend(self.region_of(addr).map(|(base, _)| base));
+    /// Keeps the region that holds `addr` from being used again.
+    pub fn set_exported(&mut self, addr: DeviceAddr) {
+        let region = self.region_of(addr);
+        self.exported.extend(region.map(|(base, _)| base));
     }
 
     /// What to keep of the cache so that, with `growth` more in use, the pool stays within a tenth of
@@ -119,13 +70,9 @@ impl Native {
         peak + peak.scaled(1, 10).max(LEAST_HEADROOM) - in_use
     }
 
-    pub fn wants(&self, trim: Trim) -> bool {
-        !self.doomed.is_empty() || self.victim(trim).is_some()
-    }
-
-    /// Removes the next driver block that `trim` asks for: the longest idle goes first.
-    pub fn evict(&mut self, trim: Trim) -> Option<(DeviceAddr, Bytes)> {
-        let base = self.doomed.pop().or_else(|| {
+    /// Removes the next region that `trim` asks for: the longest idle goes first.
+    pub fn remove_next(&mut self, trim: Trim) -> Option<(DeviceAddr, Bytes)> {
+        let base = self.to_free.pop().or_else(|| {
             let len = self.victim(trim)?;
             let queue = self.cache.get_mut(&len)?;
             let oldest = queue.pop_front()?;
@@ -135,23 +82,25 @@ impl Native {
             Some(oldest.base)
         })?;
         let len = self.regions.remove(&base)?;
-        self.held -= len;
-        self.cached -= len;
+        self.held.debit(len);
+        self.cached.debit(len);
         Some((base, len))
     }
 
-    /// Takes back an evicted block that the driver would not free, to try again later.
-    pub fn keep_doomed(&mut self, base: DeviceAddr, len: Bytes) {
-        self.sealed.insert(base);
+    /// Takes back a removed region that the driver would not free, to try again later.
+    pub fn retry_free(&mut self, base: DeviceAddr, len: Bytes) {
+        self.exported.insert(base);
         self.add(base, len, 0);
     }
 
-    pub(super) fn report(&self, classes: &mut [ClassUse]) {
+    /// Adds the cached regions to `classes`.
+    pub fn report(&self, classes: &mut [ClassUse]) {
         for (len, queue) in &self.cache {
             classes[Class::of(*len).index()].cached += Bytes(len.0 * queue.len() as u64);
         }
     }
 
+    /// The size of the region that `trim` takes next.
     fn victim(&self, trim: Trim) -> Option<Bytes> {
         if self.cached <= trim.keep && trim.idle_since_ms.is_none() {
             return None;
@@ -160,28 +109,97 @@ impl Native {
             .cache
             .iter()
             .filter_map(|(len, queue)| Some((*len, queue.front()?)));
-        let (len, oldest) = oldest.min_by_key(|(_, oldest)| oldest.turn)?;
+        let (len, oldest) = oldest.min_by_key(|(_, oldest)| oldest.serial)?;
         trim.takes(self.cached, oldest.since_ms).then_some(len)
     }
 
-    fn shelve(&mut self, base: DeviceAddr, len: Bytes, now_ms: u64) {
+    fn put_in_cache(&mut self, base: DeviceAddr, len: Bytes, now_ms: u64) {
         self.cached += len;
-        if self.sealed.remove(&base) {
-            return self.doomed.push(base);
+        if self.exported.remove(&base) {
+            return self.to_free.push(base);
         }
-        self.turn += 1;
+        self.serial += 1;
         self.cache.entry(len).or_default().push_back(Cached {
             base,
-            turn: self.turn,
+            serial: self.serial,
             since_ms: now_ms,
         });
     }
 
-    fn unshelve(&mut self, len: Bytes) -> Option<DeviceAddr> {
+    fn take_from_cache(&mut self, len: Bytes) -> Option<DeviceAddr> {
         let newest = self.cache.get_mut(&len)?.pop_back()?;
-        self.cached -= len;
+        self.cached.debit(len);
         self.high_water = self.high_water.max(self.held - self.cached);
         Some(newest.base)
+    }
+}
+
+impl Backing for Native {
+    fn take(&mut self, size: Bytes, _: Kind) -> Option<(DeviceAddr, bool)> {
+        if size > LARGEST_SHARED {
+            return Some((self.take_from_cache(Self::region_for(size))?, true));
+        }
+        let len = size.round_up(ALIGNMENT);
+        let start = self.shared.take(len, ALIGNMENT).or_else(|| {
+            let page = self.take_from_cache(GRANULE)?;
+            let first = self.shared.add_region(page, GRANULE);
+            self.pages.insert(page, first);
+            self.shared.take(len, ALIGNMENT)
+        })?;
+        Some((start, true))
+    }
+
+    fn give(&mut self, start: DeviceAddr, size: Bytes, _: Kind, now_ms: u64) {
+        if size > LARGEST_SHARED {
+            self.put_in_cache(start, Self::region_for(size), now_ms);
+        } else if let Some(page) = self.shared.give(start)
+            && let Some(first) = self.pages.remove(&page)
+        {
+            self.shared.remove_if_unused(first);
+            self.put_in_cache(page, GRANULE, now_ms);
+        }
+    }
+
+    fn start_of(&self, addr: DeviceAddr) -> Option<DeviceAddr> {
+        let (base, _) = self.region_of(addr)?;
+        Some(self.shared.start_of(addr).unwrap_or(base))
+    }
+
+    fn held(&self) -> Bytes {
+        self.held
+    }
+
+    fn cached(&self) -> Bytes {
+        self.cached
+    }
+
+    fn can_trim(&self, trim: Trim) -> bool {
+        !self.to_free.is_empty() || self.victim(trim).is_some()
+    }
+
+    fn check_invariants(&self, taken: &[(DeviceAddr, Bytes, Kind)]) {
+        let (small, large): (Vec<_>, Vec<_>) = taken
+            .iter()
+            .partition(|(_, size, _)| *size <= LARGEST_SHARED);
+        self.shared.check_invariants(small.into_iter().copied());
+        let mut all: Vec<_> = self
+            .cache
+            .values()
+            .flatten()
+            .map(|region| region.base)
+            .collect();
+        assert!(!all.iter().any(|base| self.exported.contains(base)));
+        all.extend(&self.to_free);
+        assert_eq!(self.cached, all.iter().map(|base| self.regions[base]).sum());
+        all.extend(
+            large
+                .iter()
+                .map(|(start, ..)| start)
+                .chain(self.pages.keys()),
+        );
+        all.sort();
+        assert!(all.iter().eq(self.regions.keys()));
+        assert_eq!(self.held, self.regions.values().copied().sum());
     }
 }
 
@@ -202,10 +220,16 @@ mod tests {
             keep: Bytes::MAX,
             idle_since_ms: Some(ms),
         };
-        assert_eq!(native.evict(idle_since(9)), None);
-        assert_eq!(native.evict(idle_since(15)), Some((at(100), Bytes::mib(4))));
-        assert_eq!(native.evict(idle_since(15)), None);
-        assert_eq!(native.evict(Trim::ALL), Some((at(200), Bytes::mib(8))));
+        assert_eq!(native.remove_next(idle_since(9)), None);
+        assert_eq!(
+            native.remove_next(idle_since(15)),
+            Some((at(100), Bytes::mib(4)))
+        );
+        assert_eq!(native.remove_next(idle_since(15)), None);
+        assert_eq!(
+            native.remove_next(Trim::ALL),
+            Some((at(200), Bytes::mib(8)))
+        );
         assert_eq!(native.held(), Bytes::ZERO);
     }
 
@@ -214,12 +238,12 @@ mod tests {
         let mut native = Native::default();
         let size = Bytes::mib(3);
         native.add(at(100), Native::region_for(size), 0);
-        let (start, extent) = native.take(size).unwrap();
-        native.seal(start);
-        native.give(start, size, extent, 0);
-        assert_eq!(native.take(size), None);
+        let (start, _) = native.take(size, Kind::Block).unwrap();
+        native.set_exported(start);
+        native.give(start, size, Kind::Block, 0);
+        assert_eq!(native.take(size, Kind::Block), None);
         assert_eq!(
-            native.evict(Trim::keeping(Bytes::MAX)),
+            native.remove_next(Trim::keeping(Bytes::MAX)),
             Some((start, Bytes::mib(4)))
         );
     }
@@ -229,8 +253,8 @@ mod tests {
         let mut native = Native::default();
         let size = Bytes::mib(1000);
         native.add(at(2000), size, 0);
-        let (start, extent) = native.take(size).unwrap();
-        native.give(start, size, extent, 0);
+        let (start, _) = native.take(size, Kind::Block).unwrap();
+        native.give(start, size, Kind::Block, 0);
         assert_eq!(native.cache_allowance(Bytes::mib(100)), Bytes::mib(1000));
         assert_eq!(native.cache_allowance(Bytes::mib(2000)), Bytes::mib(200));
     }

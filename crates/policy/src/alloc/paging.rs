@@ -1,8 +1,8 @@
 //! Which pages to put under addresses that have none. Every page costs driver calls and cannot be
 //! split, so pages grow with the pool, and empty ones are moved before the pool outgrows its needs.
 
-use super::GRANULE;
-use super::movable::{Granules, Movable, Tenancy, bytes_of};
+use super::movable::{Granules, Movable, PageEntry, bytes_of};
+use super::{Backing, GRANULE};
 use crate::Bytes;
 
 /// No page is larger, in granules. Relocation works through a window of this size.
@@ -36,29 +36,29 @@ impl Movable {
 
     /// Bytes under `range` that have no page.
     pub fn unbacked(&self, range: &Granules) -> Bytes {
-        let bare = range
+        let unbacked = range
             .clone()
             .filter(|index| self.granule(*index).page.is_none());
-        bytes_of(&(0..bare.count() as u32))
+        bytes_of(&(0..unbacked.count() as u32))
     }
 
     /// The next thing to do to put memory behind `range`, or `None` once that is done.
     pub fn next_step(&self, range: &Granules, may_unmap: bool) -> Option<Step> {
-        let bare = |index: &u32| self.granule(*index).page.is_none();
-        let Some(first) = range.clone().find(bare) else {
+        let unbacked = |index: &u32| self.granule(*index).page.is_none();
+        let Some(first) = range.clone().find(unbacked) else {
             let pages = self.pages_under(range.clone());
-            let mut waiting = pages.iter().filter(|page| !page.granted);
-            let first = waiting.next()?;
-            let last = waiting.next_back().unwrap_or(first);
+            let mut ungranted = pages.iter().filter(|page| !page.granted);
+            let first = ungranted.next()?;
+            let last = ungranted.next_back().unwrap_or(first);
             return Some(Step::Grant(first.granules.start..last.granules.end));
         };
         let gap = (first..self.extent().end)
             .take(LARGEST_PAGE as usize)
-            .take_while(bare)
+            .take_while(unbacked)
             .count() as u32;
         let needed = gap.min(range.end - first);
         if may_unmap && self.held() + self.unbacked(range) > self.ceiling() {
-            let size = |empty: &&Tenancy| empty.page.granules.len() as u32;
+            let size = |empty: &&PageEntry| empty.page.granules.len() as u32;
             let fitting = self.empty_pages().filter(|empty| size(empty) <= gap);
             if let Some(best) = fitting
                 .min_by_key(|empty| (size(empty).abs_diff(needed), empty.page.granules.start))

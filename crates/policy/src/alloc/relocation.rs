@@ -1,7 +1,7 @@
 //! When to move live memory to other pages, and which. Addresses never change; only the backing does.
 
-use super::movable::{Granules, Movable, Page, Place, Tenancy, bytes_of};
-use super::paging::LARGEST_PAGE;
+use super::Backing;
+use super::movable::{Granules, Movable, Page, PageEntry, Place, bytes_of};
 use crate::Bytes;
 
 /// From this many pages on, the pool merges small ones before it grows. Each is a handle and a mapping.
@@ -15,7 +15,7 @@ pub enum Reason {
     Capture,
 }
 
-/// Why the trigger is being asked.
+/// When relocation is being considered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occasion {
     /// The pool is about to grow, with this much room below the nearest limit.
@@ -28,7 +28,7 @@ pub enum Occasion {
 
 /// A summary of the pool that changes whenever a relocation might find something new.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
+pub struct Summary {
     pages: usize,
     held: Bytes,
     sparse: Bytes,
@@ -49,7 +49,7 @@ impl Move {
 }
 
 impl Reason {
-    /// How many bytes one pause may copy. What was asked for is not cut short.
+    /// How many bytes one pause may copy. An explicit request has no bound.
     pub fn budget(self) -> Bytes {
         match self {
             Self::Explicit => Bytes::MAX,
@@ -59,8 +59,8 @@ impl Reason {
 }
 
 impl Movable {
-    pub fn shape(&self) -> Shape {
-        Shape {
+    pub fn summary(&self) -> Summary {
+        Summary {
             pages: self.pages.len(),
             held: self.held(),
             sparse: self.sparse(),
@@ -70,8 +70,7 @@ impl Movable {
 
     /// What relocation could give back: the unused granules of pages that are partly used and unguarded.
     pub fn sparse(&self) -> Bytes {
-        let unused =
-            |tenancy: &Tenancy| bytes_of(&(tenancy.used..tenancy.page.granules.len() as u32));
+        let unused = |entry: &PageEntry| bytes_of(&(entry.used..entry.page.granules.len() as u32));
         self.unguarded(Place::Device).map(unused).sum()
     }
 
@@ -83,18 +82,18 @@ impl Movable {
         pages.map(Page::size).sum()
     }
 
-    /// `stalled` is the shape that the pool had when a relocation last achieved nothing.
-    pub fn trigger(&self, occasion: Occasion, stalled: Option<Shape>) -> Option<Reason> {
+    /// `stalled` is the summary that the pool had when a relocation last achieved nothing.
+    pub fn trigger(&self, occasion: Occasion, stalled: Option<Summary>) -> Option<Reason> {
         let page = bytes_of(&(0..self.page_size()));
         let reason = match occasion {
             Occasion::Asked => Reason::Explicit,
             Occasion::Capture => Reason::Capture,
             Occasion::Growth { room } if room < page + page => Reason::MemoryPressure,
-            Occasion::Growth { .. } if self.is_crowded() => Reason::ArenaFull,
+            Occasion::Growth { .. } if self.has_too_many_pages() => Reason::ArenaFull,
             Occasion::Growth { .. } => return None,
         };
-        // Whoever asks has longer to wait than the attempt that stalled.
-        let stall = reason != Reason::Explicit && stalled == Some(self.shape());
+        // An explicit request has a longer timeout than the attempt that stalled, so it may succeed.
+        let stall = reason != Reason::Explicit && stalled == Some(self.summary());
         (!stall && self.next_move(reason).is_some()).then_some(reason)
     }
 
@@ -103,65 +102,69 @@ impl Movable {
         if reason == Reason::ArenaFull {
             return self.merge();
         }
-        let sparse = self
-            .unguarded(Place::Device)
-            .filter(|tenancy| (tenancy.used as usize) < tenancy.page.granules.len());
-        let emptiest = sparse.min_by_key(|tenancy| (tenancy.used, tenancy.page.granules.start))?;
-        Some(self.rehouse(emptiest))
+        let rank = |entry: &&PageEntry| (entry.used, entry.page.granules.start);
+        Some(self.move_live_parts(self.sparse_pages().min_by_key(rank)?))
     }
 
-    /// A move of the live parts of one page that is now at `place`: the longest unchanged goes first.
-    pub fn next_move_from(&self, place: Place) -> Option<Move> {
-        let rank = |tenancy: &&Tenancy| (tenancy.idle_since_ms, tenancy.page.granules.start);
-        Some(self.rehouse(self.unguarded(place).min_by_key(rank)?))
+    /// A move of the live parts of one device page: the longest unchanged goes first.
+    pub fn next_move_to_host(&self) -> Option<Move> {
+        let rank = |entry: &&PageEntry| (entry.idle_since_ms, entry.page.granules.start);
+        Some(self.move_live_parts(self.unguarded(Place::Device).min_by_key(rank)?))
     }
 
     /// A move of the live parts of the page that starts at `first`.
     pub fn move_of(&self, first: u32) -> Option<Move> {
-        Some(self.rehouse(self.pages.get(&first)?))
+        Some(self.move_live_parts(self.pages.get(&first)?))
     }
 
     /// A move of any page that is on the host and free to move. An empty one has no targets.
-    pub fn next_move_home(&self) -> Option<Move> {
-        let away = self
+    pub fn next_move_to_device(&self) -> Option<Move> {
+        let evicted = self
             .pages()
             .filter(|page| page.place != Place::Device && !self.is_guarded(page));
-        self.move_of(away.map(|page| page.granules.start).min()?)
+        self.move_of(evicted.map(|page| page.granules.start).min()?)
     }
 
-    /// The pages that all those moves would need.
-    pub fn targets_at_home(&self) -> Vec<Granules> {
-        self.away_in_use()
-            .flat_map(|tenancy| self.rehouse(tenancy).targets)
+    /// The device pages that bringing everything back would need.
+    pub fn targets_on_device(&self) -> Vec<Granules> {
+        self.evicted_pages()
+            .flat_map(|entry| self.move_live_parts(entry).targets)
             .collect()
     }
 
-    /// Puts the sources of a move that was not carried out back in the table.
-    pub fn reattach(&mut self, plan: Move, now_ms: u64) {
-        plan.sources
-            .into_iter()
-            .for_each(|page| self.insert(page, now_ms));
+    /// The most device memory that one move for `reason` would need for its copy.
+    pub fn largest_move(&self, reason: Reason) -> Bytes {
+        let most_used = self.sparse_pages().map(|entry| entry.used).max();
+        match reason {
+            Reason::ArenaFull => bytes_of(&(0..self.page_size())),
+            _ => bytes_of(&(0..most_used.unwrap_or(0))),
+        }
     }
 
-    pub fn is_crowded(&self) -> bool {
+    pub fn has_too_many_pages(&self) -> bool {
         self.pages.len() >= MOST_PAGES
     }
 
     /// The device memory that bringing everything back would take.
-    pub fn live_away(&self) -> Bytes {
-        let away = self.away_in_use();
-        away.map(|tenancy| bytes_of(&(0..tenancy.used))).sum()
+    pub fn evicted_in_use(&self) -> Bytes {
+        let evicted = self.evicted_pages();
+        evicted.map(|entry| bytes_of(&(0..entry.used))).sum()
     }
 
-    fn away_in_use(&self) -> impl Iterator<Item = &Tenancy> {
+    fn sparse_pages(&self) -> impl Iterator<Item = &PageEntry> {
+        let pages = self.unguarded(Place::Device);
+        pages.filter(|entry| (entry.used as usize) < entry.page.granules.len())
+    }
+
+    fn evicted_pages(&self) -> impl Iterator<Item = &PageEntry> {
         self.unguarded(Place::Host)
-            .chain(self.unguarded(Place::Stash))
+            .chain(self.unguarded(Place::Buffer))
     }
 
     /// The device memory that eviction would have to copy.
     pub fn evictable(&self) -> Bytes {
         let pages = self.unguarded(Place::Device);
-        pages.map(|tenancy| bytes_of(&(0..tenancy.used))).sum()
+        pages.map(|entry| bytes_of(&(0..entry.used))).sum()
     }
 
     fn is_guarded(&self, page: &Page) -> bool {
@@ -171,17 +174,17 @@ impl Movable {
     }
 
     /// The pages at `place` that are in use and free to move.
-    fn unguarded(&self, place: Place) -> impl Iterator<Item = &Tenancy> {
+    fn unguarded(&self, place: Place) -> impl Iterator<Item = &PageEntry> {
         self.pages
             .values()
-            .filter(move |Tenancy { page, used, .. }| {
+            .filter(move |PageEntry { page, used, .. }| {
                 *used > 0 && page.place == place && page.granted && !self.is_guarded(page)
             })
     }
 
-    fn rehouse(&self, tenancy: &Tenancy) -> Move {
+    fn move_live_parts(&self, entry: &PageEntry) -> Move {
         let mut targets: Vec<Granules> = Vec::new();
-        for index in tenancy
+        for index in entry
             .page
             .granules
             .clone()
@@ -193,19 +196,19 @@ impl Movable {
             }
         }
         Move {
-            sources: vec![tenancy.page.clone()],
+            sources: vec![entry.page.clone()],
             targets,
         }
     }
 
-    /// The first run of full pages that fit together into one of today's size.
+    /// The first run of full pages that fit together into one of the current page size.
     fn merge(&self) -> Option<Move> {
         let full = self
             .unguarded(Place::Device)
-            .filter(|tenancy| tenancy.used as usize == tenancy.page.granules.len());
-        let mut pages: Vec<&Page> = full.map(|tenancy| &tenancy.page).collect();
+            .filter(|entry| entry.used as usize == entry.page.granules.len());
+        let mut pages: Vec<&Page> = full.map(|entry| &entry.page).collect();
         pages.sort_by_key(|page| page.granules.start);
-        let longest = self.page_size().min(LARGEST_PAGE);
+        let longest = self.page_size();
         let runs = pages.chunk_by(|low, high| low.granules.end == high.granules.start);
         let mut tails = runs.flat_map(|run| (0..run.len()).map(move |skip| &run[skip..]));
         tails.find_map(|tail| {
@@ -245,8 +248,8 @@ mod tests {
             .chars()
             .map(|mark| (mark, pool.take(GRANULE, Kind::Block).unwrap()))
             .collect();
-        for (_, (start, extent, _)) in blocks.into_iter().filter(|(mark, _)| *mark != '#') {
-            pool.give(start, GRANULE, Kind::Block, extent, 0);
+        for (_, (start, _)) in blocks.into_iter().filter(|(mark, _)| *mark != '#') {
+            pool.give(start, GRANULE, Kind::Block, 0);
         }
         pool
     }
@@ -270,9 +273,9 @@ mod tests {
         assert_eq!(pool.trigger(ROOMY, None), None);
         assert_eq!(pool.trigger(TIGHT, None), Some(Reason::MemoryPressure));
         assert_eq!(pool.trigger(Occasion::Capture, None), Some(Reason::Capture));
-        assert_eq!(pool.trigger(TIGHT, Some(pool.shape())), None);
+        assert_eq!(pool.trigger(TIGHT, Some(pool.summary())), None);
         assert_eq!(
-            pool.trigger(Occasion::Asked, Some(pool.shape())),
+            pool.trigger(Occasion::Asked, Some(pool.summary())),
             Some(Reason::Explicit)
         );
     }

@@ -4,14 +4,13 @@
 //! on its class's list exactly when it has a free slot and is not in the reserve. A list has at most one
 //! unused span, the class's spare.
 
-use super::NONE;
 use super::classes::{Class, ClassUse, SLAB_CLASSES};
-use super::store::{Block, Ending, Lookup};
+use super::{Block, Lookup, NONE, NotLive};
 use crate::{Bytes, DeviceAddr};
 
-/// Much larger than any span, and small enough for every reciprocal to fit 16 bits.
+/// The fixed-point scale of `reciprocal`: much larger than any span, yet small enough for 16 bits.
 const SCALE: u64 = 1 << 24;
-/// Unused spans kept beside the spares, because the store is where threads meet.
+/// How many unused spans are kept beside the spares, to stay off the store's lock, which threads share.
 const RESERVE: usize = 48;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,18 +69,19 @@ impl Slab {
     }
 }
 
+/// The spans of one class that have a free slot, and the class's statistics.
 #[derive(Clone, Copy, Debug)]
-struct Shelf {
+struct SlabList {
     first: u32,
     spare: u32,
-    live: u64,
+    live: Bytes,
     allocations: u64,
     frees: u64,
 }
 
 #[derive(Debug)]
 pub struct Slabs {
-    shelves: [Shelf; SLAB_CLASSES],
+    lists: Box<[SlabList]>,
     slabs: Vec<Slab>,
     vacant: Vec<u32>,
     /// Oldest first.
@@ -90,15 +90,15 @@ pub struct Slabs {
 
 impl Default for Slabs {
     fn default() -> Self {
-        let shelf = Shelf {
+        let list = SlabList {
             first: NONE,
             spare: NONE,
-            live: 0,
+            live: Bytes::ZERO,
             allocations: 0,
             frees: 0,
         };
         Self {
-            shelves: [shelf; SLAB_CLASSES],
+            lists: vec![list; SLAB_CLASSES].into(),
             slabs: Vec::new(),
             vacant: Vec::new(),
             reserve: Vec::new(),
@@ -110,21 +110,21 @@ impl Slabs {
     /// A slot of `class` for a request of `size`, which must belong to that class.
     #[inline(always)]
     pub fn take(&mut self, class: Class, size: Bytes) -> Option<DeviceAddr> {
-        if self.shelves.get(class.index())?.first == NONE {
-            self.call_up(class)?;
+        if self.lists.get(class.index())?.first == NONE {
+            self.take_from_reserve(class)?;
         }
-        let shelf = &mut self.shelves[class.index()];
-        let id = shelf.first;
+        let list = &mut self.lists[class.index()];
+        let id = list.first;
         let slab = self.slabs.get_mut(id as usize)?;
         let slot = slab.free.trailing_zeros();
         slab.free &= slab.free - 1;
         slab.live |= 1 << slot;
         slab.slack[slot as usize] = (u64::from(slab.slot_size) - size.0) as u16;
         let addr = DeviceAddr(slab.base.0 + u64::from(slot * slab.slot_size));
-        shelf.live += size.0;
-        shelf.allocations += 1;
-        if shelf.spare == id {
-            shelf.spare = NONE;
+        list.live.0 += size.0;
+        list.allocations += 1;
+        if list.spare == id {
+            list.spare = NONE;
         }
         if slab.free == 0 {
             self.unlink(id);
@@ -163,40 +163,40 @@ impl Slabs {
 
     /// Frees a live, unmarked block in one step. Anything else is left alone and gives `Err`.
     #[inline(always)]
-    pub fn give(&mut self, id: SpanId, addr: DeviceAddr) -> Result<Option<Span>, Ending> {
-        let slab = self.slabs.get(id.0 as usize).ok_or(Ending::Foreign)?;
+    pub fn give(&mut self, id: SpanId, addr: DeviceAddr) -> Result<Option<Span>, NotLive> {
+        let slab = self.slabs.get(id.0 as usize).ok_or(NotLive::Foreign)?;
         let offset = addr.offset_in(slab.base, slab.len());
-        let offset = offset.ok_or(Ending::Foreign)?.0;
+        let offset = offset.ok_or(NotLive::Foreign)?.0;
         let slot = offset * u64::from(slab.reciprocal) / SCALE;
         let at_start = offset == slot * u64::from(slab.slot_size);
         if !at_start || (slab.live & !slab.marked) >> slot & 1 == 0 {
-            return Err(Ending::Invalid);
+            return Err(NotLive::Invalid);
         }
-        self.end(id.0, slot as usize);
+        self.clear_live(id.0, slot as usize);
         Ok(self.release(id.0, slot as usize))
     }
 
-    /// Ends a live block's life without making its slot available.
-    pub fn retire(&mut self, id: SpanId, addr: DeviceAddr) -> Ending {
+    /// Frees a live block without making its slot available.
+    pub fn retire(&mut self, id: SpanId, addr: DeviceAddr) -> Result<Block, NotLive> {
         match self.locate(id, addr) {
-            None => Ending::Foreign,
+            None => Err(NotLive::Foreign),
             Some((slab, slot, true)) if slab.live >> slot & 1 == 1 => {
                 let block = slab.block(slot);
-                self.end(id.0, slot);
-                Ending::Retired(block)
+                self.clear_live(id.0, slot);
+                Ok(block)
             }
-            Some(_) => Ending::Invalid,
+            Some(_) => Err(NotLive::Invalid),
         }
     }
 
     /// Makes a retired slot available. `Err` if `addr` is not in the span.
-    pub fn recycle(&mut self, id: SpanId, addr: DeviceAddr) -> Result<Option<Span>, Ending> {
-        let (slab, slot, _) = self.locate(id, addr).ok_or(Ending::Foreign)?;
+    pub fn recycle(&mut self, id: SpanId, addr: DeviceAddr) -> Result<Option<Span>, NotLive> {
+        let (slab, slot, _) = self.locate(id, addr).ok_or(NotLive::Foreign)?;
         let retired = (slab.live | slab.free) >> slot & 1 == 0;
         Ok(retired.then(|| self.release(id.0, slot)).flatten())
     }
 
-    /// What lies at `addr`. With `mark`, a live block is marked, so that its end is noticed.
+    /// What lies at `addr`. With `mark`, a live block is marked from now on.
     pub fn find(&mut self, id: SpanId, addr: DeviceAddr, mark: bool) -> Lookup {
         let Some((slab, slot, _)) = self.locate(id, addr) else {
             return Lookup::Foreign;
@@ -212,10 +212,10 @@ impl Slabs {
     /// Gives up every unused span.
     pub fn take_spares(&mut self) -> Vec<Span> {
         let spares = self
-            .shelves
-            .each_mut()
-            .map(|shelf| std::mem::replace(&mut shelf.spare, NONE));
-        let mut unused: Vec<u32> = spares.into_iter().filter(|id| *id != NONE).collect();
+            .lists
+            .iter_mut()
+            .map(|list| std::mem::replace(&mut list.spare, NONE));
+        let mut unused: Vec<u32> = spares.filter(|id| *id != NONE).collect();
         unused.iter().for_each(|id| self.unlink(*id));
         unused.extend(self.reserve.drain(..).map(|(_, id)| id));
         unused.into_iter().map(|id| self.remove(id)).collect()
@@ -237,16 +237,44 @@ impl Slabs {
         for (class, id) in self.reserve.iter().filter(|_| count_free_slots) {
             classes[class.index()].cached += self.slabs[*id as usize].len();
         }
-        for (shelf, class) in self.shelves.iter().zip(classes) {
-            class.live += Bytes(shelf.live);
-            class.allocations += shelf.allocations;
-            class.frees += shelf.frees;
-            let mut next = if count_free_slots { shelf.first } else { NONE };
+        for (list, class) in self.lists.iter().zip(classes) {
+            class.live += list.live;
+            class.allocations += list.allocations;
+            class.frees += list.frees;
+            let mut next = if count_free_slots { list.first } else { NONE };
             while let Some(slab) = self.slabs.get(next as usize) {
                 class.cached += Bytes(u64::from(slab.free.count_ones() * slab.slot_size));
                 next = slab.next;
             }
         }
+    }
+
+    pub fn check_invariants(&self) {
+        let mut with_free_slots: Vec<u32> = self.reserve.iter().map(|(_, id)| *id).collect();
+        assert!(
+            with_free_slots
+                .iter()
+                .all(|id| self.slabs[*id as usize].unused())
+        );
+        for (class, list) in Class::all().zip(&self.lists) {
+            let (mut previous, mut id) = (NONE, list.first);
+            while let Some(slab) = self.slabs.get(id as usize) {
+                assert_eq!((slab.class, slab.previous), (class, previous));
+                assert_eq!(slab.unused(), id == list.spare);
+                with_free_slots.push(id);
+                (previous, id) = (id, slab.next);
+            }
+        }
+        let mut live = [Bytes::ZERO; SLAB_CLASSES];
+        for Span { id, .. } in self.spans() {
+            let slab = &self.slabs[id.0 as usize];
+            assert_eq!((slab.free & slab.live, slab.marked & !slab.live), (0, 0));
+            assert_eq!(slab.free != 0, with_free_slots.contains(&id.0));
+            let slots = (0..64).filter(|slot| slab.live >> slot & 1 == 1);
+            live[slab.class.index()] += slots.map(|slot| slab.block(slot).size).sum();
+        }
+        assert!(self.lists.iter().map(|list| list.live).eq(live));
+        assert_eq!(self.spans().count() + self.vacant.len(), self.slabs.len());
     }
 
     fn locate(&self, id: SpanId, addr: DeviceAddr) -> Option<(&Slab, usize, bool)> {
@@ -256,14 +284,14 @@ impl Slabs {
     }
 
     #[inline(always)]
-    fn end(&mut self, id: u32, slot: usize) {
+    fn clear_live(&mut self, id: u32, slot: usize) {
         let slab = &mut self.slabs[id as usize];
         let size = slab.block(slot).size;
         slab.live &= !(1 << slot);
         slab.marked &= !(1 << slot);
-        let shelf = &mut self.shelves[slab.class.index()];
-        shelf.live -= size.0;
-        shelf.frees += 1;
+        let list = &mut self.lists[slab.class.index()];
+        list.live.debit(size);
+        list.frees += 1;
     }
 
     #[inline(always)]
@@ -274,7 +302,7 @@ impl Slabs {
         if was_full {
             self.link(id);
         } else if slab.unused() {
-            let spare = &mut self.shelves[slab.class.index()].spare;
+            let spare = &mut self.lists[slab.class.index()].spare;
             if *spare != NONE {
                 return self.put_in_reserve(id);
             }
@@ -283,7 +311,7 @@ impl Slabs {
         None
     }
 
-    /// Returns the span that has to make room, if one does.
+    /// Returns the oldest span of the reserve, if the reserve is now too long.
     #[cold]
     fn put_in_reserve(&mut self, id: u32) -> Option<Span> {
         self.unlink(id);
@@ -293,7 +321,7 @@ impl Slabs {
     }
 
     #[cold]
-    fn call_up(&mut self, class: Class) -> Option<()> {
+    fn take_from_reserve(&mut self, class: Class) -> Option<()> {
         let place = self.reserve.iter().rposition(|(its, _)| *its == class)?;
         let (_, id) = self.reserve.remove(place);
         self.link(id);
@@ -316,7 +344,7 @@ impl Slabs {
     #[inline]
     fn link(&mut self, id: u32) {
         let slab = &mut self.slabs[id as usize];
-        let next = std::mem::replace(&mut self.shelves[slab.class.index()].first, id);
+        let next = std::mem::replace(&mut self.lists[slab.class.index()].first, id);
         (slab.previous, slab.next) = (NONE, next);
         if let Some(next) = self.slabs.get_mut(next as usize) {
             next.previous = id;
@@ -333,7 +361,7 @@ impl Slabs {
         } = self.slabs[id as usize];
         match self.slabs.get_mut(previous as usize) {
             Some(previous) => previous.next = next,
-            None => self.shelves[class.index()].first = next,
+            None => self.lists[class.index()].first = next,
         }
         if let Some(next) = self.slabs.get_mut(next as usize) {
             next.previous = previous;

@@ -1,48 +1,18 @@
-//! One context's blocks above the slabs, and the spans that slabs are cut from, over either backing.
+//! One context's large blocks, and the spans that its slabs are cut from, over either backing.
+//!
+//! Invariants: the entries are exactly the ranges taken from the backing; each class's `live` is the
+//! sum of its live entries.
 
 use super::classes::{CLASSES, Class, ClassUse};
-use super::tlsf::ExtentId;
-use super::{Movable, Native};
+use super::{Block, Kind, Lookup};
 use crate::{Bytes, DeviceAddr};
 use rustc_hash::FxHashMap;
 
-/// A live allocation, as the program asked for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Block {
-    pub start: DeviceAddr,
-    pub size: Bytes,
-    /// Someone keeps a note about this block and must hear of its end.
-    pub marked: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lookup {
-    Live(Block),
-    /// In pooled memory, but in no live block.
-    Dead,
-    Foreign,
-}
-
-/// The outcome of trying to end a block's life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Retired(Block),
-    /// In pooled memory, but not the start of a live block.
-    Invalid,
-    Foreign,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Block,
-    Span,
-}
-
-/// Which cache should go back to the driver.
+/// Which cached memory should go back to the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trim {
     pub keep: Bytes,
-    /// Whatever has been idle since this time goes too.
+    /// Memory that has been idle since this time goes too.
     pub idle_since_ms: Option<u64>,
 }
 
@@ -61,86 +31,80 @@ impl Trim {
     }
 }
 
-#[derive(Debug)]
-pub enum Backing {
-    Native(Box<Native>),
-    Movable(Box<Movable>),
+/// Chooses a store's addresses, and tracks the device memory behind them.
+pub trait Backing: Send {
+    /// Sets addresses aside, and says whether there is memory behind all of them yet.
+    fn take(&mut self, size: Bytes, kind: Kind) -> Option<(DeviceAddr, bool)>;
+    fn give(&mut self, start: DeviceAddr, size: Bytes, kind: Kind, now_ms: u64);
+    /// Where a block that holds `addr` would start, or `None` if the address is not this backing's.
+    fn start_of(&self, addr: DeviceAddr) -> Option<DeviceAddr>;
+    /// Forgets what was recorded about a marked block that is being recycled.
+    fn unmark(&mut self, _start: DeviceAddr) {}
+    /// The device memory that the driver has provided.
+    fn held(&self) -> Bytes;
+    /// The part of it that a trim could give back.
+    fn cached(&self) -> Bytes;
+    /// Whether `trim` would give anything back.
+    fn can_trim(&self, trim: Trim) -> bool;
+    /// `taken` lists what `take` has returned and `give` has not had back, in address order.
+    fn check_invariants(&self, taken: &[(DeviceAddr, Bytes, Kind)]);
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Entry {
-    size: Bytes,
-    extent: Option<ExtentId>,
+    block: Block,
     kind: Kind,
-    /// False for a span, for a block not yet handed out, and for one that is retired.
+    /// False for a span, for a block not yet handed out, and for a retired block.
     live: bool,
-    marked: bool,
 }
 
 #[derive(Debug)]
-pub struct Store {
-    backing: Backing,
+pub struct Store<B: ?Sized> {
     entries: FxHashMap<DeviceAddr, Entry>,
-    classes: [ClassUse; CLASSES],
+    classes: Vec<ClassUse>,
+    pub backing: B,
 }
 
-impl Default for Store {
-    fn default() -> Self {
-        Self::new(Backing::Native(Box::default()))
-    }
-}
-
-impl Store {
-    pub fn new(backing: Backing) -> Self {
+impl<B> Store<B> {
+    pub fn new(backing: B) -> Self {
+        let (entries, classes) = (FxHashMap::default(), vec![ClassUse::default(); CLASSES]);
         Self {
+            entries,
+            classes,
             backing,
-            entries: FxHashMap::default(),
-            classes: [ClassUse::default(); CLASSES],
         }
     }
+}
 
-    pub fn native(&mut self) -> Option<&mut Native> {
-        match &mut self.backing {
-            Backing::Native(native) => Some(native),
-            Backing::Movable(_) => None,
-        }
-    }
-
-    pub fn movable(&mut self) -> Option<&mut Movable> {
-        match &mut self.backing {
-            Backing::Native(_) => None,
-            Backing::Movable(movable) => Some(movable),
-        }
-    }
-
+impl<B: Backing + ?Sized> Store<B> {
     /// Sets addresses aside, and says whether there is memory behind all of them yet.
     pub fn take(&mut self, size: Bytes, kind: Kind) -> Option<(DeviceAddr, bool)> {
-        let (start, extent, backed) = match &mut self.backing {
-            Backing::Native(native) => native
-                .take(size)
-                .map(|(start, extent)| (start, extent, true))?,
-            Backing::Movable(movable) => {
-                let (start, extent, backed) = movable.take(size, kind)?;
-                (start, Some(extent), backed)
-            }
-        };
-        let entry = Entry {
+        let (start, backed) = self.backing.take(size, kind)?;
+        let (marked, live) = (false, false);
+        let block = Block {
+            start,
             size,
-            extent,
-            kind,
-            live: false,
-            marked: false,
+            marked,
         };
-        self.entries.insert(start, entry);
+        self.entries.insert(start, Entry { block, kind, live });
         Some((start, backed))
+    }
+
+    /// Takes addresses only if that needs no driver call.
+    pub fn take_cached(&mut self, size: Bytes, kind: Kind, now_ms: u64) -> Option<DeviceAddr> {
+        let (start, backed) = self.take(size, kind)?;
+        if !backed {
+            self.give(start, now_ms);
+        }
+        backed.then_some(start)
     }
 
     /// Makes a block that was taken live.
     pub fn hand_out(&mut self, start: DeviceAddr) {
         if let Some(entry) = self.entries.get_mut(&start) {
             entry.live = true;
-            let class = &mut self.classes[Class::of(entry.size).index()];
-            class.live += entry.size;
+            let class = &mut self.classes[Class::of(entry.block.size).index()];
+            class.live += entry.block.size;
             class.allocations += 1;
         }
     }
@@ -149,22 +113,14 @@ impl Store {
         self.classes[Class::of(size).index()].misses += 1;
     }
 
-    /// Ends a live block's life without making its memory available.
-    pub fn retire(&mut self, start: DeviceAddr) -> Ending {
-        let Some(entry) = self.entries.get_mut(&start).filter(|entry| entry.live) else {
-            return self
-                .start_of(start)
-                .map_or(Ending::Foreign, |_| Ending::Invalid);
-        };
+    /// Frees a live block without making its memory available.
+    pub fn retire(&mut self, start: DeviceAddr) -> Option<Block> {
+        let entry = self.entries.get_mut(&start).filter(|entry| entry.live)?;
         entry.live = false;
-        let class = &mut self.classes[Class::of(entry.size).index()];
-        class.live -= entry.size;
+        let class = &mut self.classes[Class::of(entry.block.size).index()];
+        class.live.debit(entry.block.size);
         class.frees += 1;
-        Ending::Retired(Block {
-            start,
-            size: entry.size,
-            marked: entry.marked,
-        })
+        Some(entry.block)
     }
 
     /// Makes a retired block available again.
@@ -177,74 +133,46 @@ impl Store {
 
     /// Makes a span, or a block that was never handed out, available again.
     pub fn give(&mut self, start: DeviceAddr, now_ms: u64) {
-        let Some(entry) = self.entries.remove(&start) else {
-            return;
-        };
-        match (&mut self.backing, entry.extent) {
-            (Backing::Native(native), extent) => native.give(start, entry.size, extent, now_ms),
-            (Backing::Movable(movable), Some(extent)) => {
-                movable.give(start, entry.size, entry.kind, extent, now_ms);
-            }
-            (Backing::Movable(_), None) => {}
+        if let Some(Entry { block, kind, .. }) = self.entries.remove(&start) {
+            self.backing.give(start, block.size, kind, now_ms);
         }
     }
 
-    /// What lies at `addr`. With `mark`, a live block is marked, so that its end is noticed.
+    /// What lies at `addr`. With `mark`, a live block is marked from now on.
     pub fn find(&mut self, addr: DeviceAddr, mark: bool) -> Lookup {
         let exact = self.entries.contains_key(&addr).then_some(addr);
-        let Some(start) = exact.or_else(|| self.start_of(addr)) else {
+        let Some(start) = exact.or_else(|| self.backing.start_of(addr)) else {
             return Lookup::Foreign;
         };
         match self.entries.get_mut(&start) {
-            Some(entry) if entry.live && addr.offset_in(start, entry.size).is_some() => {
-                let block = Block {
-                    start,
-                    size: entry.size,
-                    marked: entry.marked,
-                };
-                entry.marked |= mark;
+            Some(entry) if entry.live && addr.offset_in(start, entry.block.size).is_some() => {
+                let block = entry.block;
+                entry.block.marked |= mark;
                 Lookup::Live(block)
             }
             _ => Lookup::Dead,
         }
     }
 
-    /// Device memory that the driver has given this store.
-    pub fn held(&self) -> Bytes {
-        match &self.backing {
-            Backing::Native(native) => native.held(),
-            Backing::Movable(movable) => movable.held(),
-        }
-    }
-
-    /// What a trim could give back.
-    pub fn cached(&self) -> Bytes {
-        match &self.backing {
-            Backing::Native(native) => native.cached(),
-            Backing::Movable(movable) => movable.cached(),
-        }
-    }
-
-    pub fn wants(&self, trim: Trim) -> bool {
-        match &self.backing {
-            Backing::Native(native) => native.wants(trim),
-            Backing::Movable(movable) => movable.victim(trim).is_some(),
-        }
-    }
-
+    /// Adds this store's figures to `classes`.
     pub fn report(&self, classes: &mut [ClassUse]) {
-        for (sum, class) in classes.iter_mut().zip(&self.classes) {
-            sum.merge(class);
-        }
-        if let Backing::Native(native) = &self.backing {
-            native.report(classes);
-        }
+        let pairs = classes.iter_mut().zip(&self.classes);
+        pairs.for_each(|(sum, class)| sum.merge(class));
     }
 
-    fn start_of(&self, addr: DeviceAddr) -> Option<DeviceAddr> {
-        match &self.backing {
-            Backing::Native(native) => native.start_of(addr),
-            Backing::Movable(movable) => movable.start_of(addr),
+    /// Returns the ranges that are taken, in address order.
+    pub fn check_invariants(&self) -> Vec<(DeviceAddr, Bytes, Kind)> {
+        let (mut taken, mut live) = (Vec::new(), [Bytes::ZERO; CLASSES]);
+        for entry in self.entries.values() {
+            taken.push((entry.block.start, entry.block.size, entry.kind));
+            if entry.live {
+                live[Class::of(entry.block.size).index()] += entry.block.size;
+            }
         }
+        assert!(self.classes.iter().map(|class| class.live).eq(live));
+        taken.sort_by_key(|(start, ..)| *start);
+        assert!(taken.is_sorted_by(|(low, len, _), (high, ..)| *low + *len <= *high));
+        self.backing.check_invariants(&taken);
+        taken
     }
 }

@@ -1,10 +1,12 @@
-//! Good fit in constant time (two-level segregated fit), with all bookkeeping in host memory.
+//! Good fit by two-level segregated fit (TLSF), with all bookkeeping in host memory.
 //!
 //! Invariants: the extents of a region are linked in address order and tile it; no two free extents
-//! are neighbours; a free extent is in the bin of its length; a region's first extent keeps its id.
+//! are neighbours; a free extent is in the bin of its length; a region's first extent keeps its id;
+//! `taken` lists the extents that are not free.
 
-use super::{ALIGNMENT, NONE};
+use super::{ALIGNMENT, Kind, NONE};
 use crate::{Bytes, DeviceAddr};
+use std::collections::BTreeMap;
 
 const SUBDIVISION_BITS: u32 = 6;
 const SUBDIVISIONS: usize = 1 << SUBDIVISION_BITS;
@@ -19,8 +21,10 @@ pub struct ExtentId(u32);
 struct Extent {
     start: DeviceAddr,
     len: Bytes,
+    /// The neighbours in the region.
     below: u32,
     above: u32,
+    /// The neighbours in the bin.
     previous: u32,
     next: u32,
     free: bool,
@@ -29,7 +33,9 @@ struct Extent {
 #[derive(Debug)]
 pub struct Tlsf {
     extents: Vec<Extent>,
+    /// Indices in `extents` that can be used again.
     vacant: Vec<u32>,
+    taken: BTreeMap<DeviceAddr, u32>,
     bins: Vec<u32>,
     /// A bit for each bin that is not empty, and one for each word of those that is not zero.
     filled_bins: [u64; LEVELS],
@@ -41,6 +47,7 @@ impl Default for Tlsf {
         Self {
             extents: Vec::new(),
             vacant: Vec::new(),
+            taken: BTreeMap::new(),
             bins: vec![NONE; LEVELS * SUBDIVISIONS],
             filled_bins: [0; LEVELS],
             filled_levels: 0,
@@ -57,7 +64,9 @@ fn bin_of(len: Bytes) -> usize {
 impl Tlsf {
     /// Adds a free region, which never merges with another, and returns its first extent.
     pub fn add_region(&mut self, start: DeviceAddr, len: Bytes) -> ExtentId {
-        ExtentId(self.add_free(start, len, NONE, NONE))
+        let id = self.add_extent(start, len);
+        self.bin(id);
+        ExtentId(id)
     }
 
     /// Removes a region if all of it is free.
@@ -71,22 +80,30 @@ impl Tlsf {
         unused
     }
 
-    /// Takes `len` bytes, a multiple of the alignment, from the low end of a free extent.
-    pub fn take(&mut self, len: Bytes) -> Option<(ExtentId, DeviceAddr)> {
-        let id = self.fit(len)?;
+    /// Takes `len` bytes, a multiple of `ALIGNMENT`, at the lowest multiple of `align` in a free extent.
+    pub fn take(&mut self, len: Bytes, align: Bytes) -> Option<DeviceAddr> {
+        let gap = |extent: Extent| Bytes(extent.start.0.wrapping_neg() & (align.0 - 1));
+        let fits = |id: &u32| {
+            let extent = self.extents[*id as usize];
+            gap(extent) + len <= extent.len
+        };
+        let found = self.fit(len).filter(fits);
+        let mut id = found.or_else(|| self.fit(len + (align - ALIGNMENT)))?;
         self.unbin(id);
-        let found = self.extents[id as usize];
-        if found.len > len {
-            let rest = self.add_free(found.start + len, found.len - len, id, found.above);
-            self.join(rest, found.above);
-            self.join(id, rest);
-            self.extents[id as usize].len = len;
+        if let Some(aligned) = self.split(id, gap(self.extents[id as usize])) {
+            self.bin(std::mem::replace(&mut id, aligned));
         }
-        Some((ExtentId(id), found.start))
+        if let Some(rest) = self.split(id, len) {
+            self.bin(rest);
+        }
+        let start = self.extents[id as usize].start;
+        self.taken.insert(start, id);
+        Some(start)
     }
 
-    /// Frees an extent. If that leaves its whole region free, returns the region's start.
-    pub fn give(&mut self, ExtentId(mut id): ExtentId) -> Option<DeviceAddr> {
+    /// Frees the extent at `start`. If that leaves its whole region free, returns the region's start.
+    pub fn give(&mut self, start: DeviceAddr) -> Option<DeviceAddr> {
+        let mut id = self.taken.remove(&start)?;
         let Extent { below, above, .. } = self.extents[id as usize];
         if self.is_free(above) {
             self.unbin(above);
@@ -102,13 +119,47 @@ impl Tlsf {
         (merged.below == NONE && merged.above == NONE).then_some(merged.start)
     }
 
-    /// The start of the extent that holds `addr`, found by walking the region from its first.
-    pub fn start_of(&self, first: ExtentId, addr: DeviceAddr) -> Option<DeviceAddr> {
-        let mut extent = self.extents.get(first.0 as usize)?;
-        while addr.offset_in(extent.start, extent.len).is_none() {
-            extent = self.extents.get(extent.above as usize)?;
+    /// The start of the taken extent that holds `addr`.
+    pub fn start_of(&self, addr: DeviceAddr) -> Option<DeviceAddr> {
+        let (start, id) = self.taken.range(..=addr).next_back()?;
+        let offset = addr.offset_in(*start, self.extents[*id as usize].len);
+        offset.map(|_| *start)
+    }
+
+    /// `taken` lists the requests that have been served and not given back, in address order.
+    pub fn check_invariants(&self, taken: impl Iterator<Item = (DeviceAddr, Bytes, Kind)>) {
+        let at = |id: u32| self.extents.get(id as usize);
+        let mut all: Vec<u32> = self.taken.values().copied().collect();
+        let extents = all.iter().flat_map(|id| at(*id));
+        let expected = taken.map(|(start, size, _)| (start, size.round_up(ALIGNMENT), false));
+        assert!(extents.map(|it| (it.start, it.len, it.free)).eq(expected));
+        for (level, (bins, bits)) in self
+            .bins
+            .chunks(SUBDIVISIONS)
+            .zip(self.filled_bins)
+            .enumerate()
+        {
+            assert_eq!(bits != 0, self.filled_levels >> level & 1 == 1);
+            for (bin, first) in bins.iter().enumerate() {
+                assert_eq!(*first != NONE, bits >> bin & 1 == 1);
+                let (mut previous, mut id) = (NONE, *first);
+                while let Some(extent) = at(id) {
+                    assert!(
+                        extent.free && extent.previous == previous && !self.is_free(extent.above)
+                    );
+                    assert_eq!(bin_of(extent.len), level * SUBDIVISIONS + bin);
+                    all.push(id);
+                    (previous, id) = (id, extent.next);
+                }
+            }
         }
-        Some(extent.start)
+        assert_eq!(all.len() + self.vacant.len(), self.extents.len());
+        for id in all {
+            let Extent {
+                start, len, above, ..
+            } = self.extents[id as usize];
+            assert!(at(above).is_none_or(|above| (above.below, above.start) == (id, start + len)));
+        }
     }
 
     fn fit(&self, len: Bytes) -> Option<u32> {
@@ -135,12 +186,23 @@ impl Tlsf {
         extent.is_some_and(|extent| extent.free)
     }
 
-    fn add_free(&mut self, start: DeviceAddr, len: Bytes, below: u32, above: u32) -> u32 {
+    /// Cuts an extent that is in no bin after `len` bytes. Returns the upper part, if both have a length.
+    fn split(&mut self, id: u32, len: Bytes) -> Option<u32> {
+        let whole = self.extents[id as usize];
+        let cuts = Bytes::ZERO < len && len < whole.len;
+        let upper = cuts.then(|| self.add_extent(whole.start + len, whole.len - len))?;
+        self.join(upper, whole.above);
+        self.join(id, upper);
+        self.extents[id as usize].len = len;
+        Some(upper)
+    }
+
+    fn add_extent(&mut self, start: DeviceAddr, len: Bytes) -> u32 {
         let extent = Extent {
             start,
             len,
-            below,
-            above,
+            below: NONE,
+            above: NONE,
             previous: NONE,
             next: NONE,
             free: false,
@@ -150,7 +212,6 @@ impl Tlsf {
             self.extents.len() as u32 - 1
         });
         self.extents[id as usize] = extent;
-        self.bin(id);
         id
     }
 
@@ -204,7 +265,6 @@ impl Tlsf {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::collections::BTreeMap;
 
     #[test]
     fn random_extents_never_overlap_and_merge_back_into_one() {
@@ -212,24 +272,29 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut tlsf = Tlsf::default();
         let first = tlsf.add_region(base, total);
-        let mut taken: BTreeMap<DeviceAddr, (ExtentId, Bytes)> = BTreeMap::new();
+        let mut taken: BTreeMap<DeviceAddr, Bytes> = BTreeMap::new();
         for _ in 0..20_000 {
             let len = Bytes(random.u64(1..4000) * ALIGNMENT.0);
-            if let Some((id, start)) = tlsf.take(len) {
+            let align = [ALIGNMENT, Bytes::mib(2)][usize::from(random.u8(..8) == 0)];
+            if let Some(start) = tlsf.take(len, align) {
                 let before = taken.range(..start + len).next_back();
-                assert!(before.is_none_or(|(other, (_, len))| *other + *len <= start));
+                assert!(before.is_none_or(|(other, len)| *other + *len <= start));
                 assert!(start >= base && start + len <= base + total);
-                assert_eq!(tlsf.start_of(first, start + Bytes(len.0 - 1)), Some(start));
-                taken.insert(start, (id, len));
+                assert!(start.0.is_multiple_of(align.0));
+                assert_eq!(tlsf.start_of(start + Bytes(len.0 - 1)), Some(start));
+                taken.insert(start, len);
             } else {
                 let start = *random.choice(taken.keys()).unwrap();
-                tlsf.give(taken.remove(&start).unwrap().0);
+                taken.remove(&start);
+                tlsf.give(start);
             }
+            tlsf.check_invariants(taken.iter().map(|(start, len)| (*start, *len, Kind::Block)));
         }
         assert!(!tlsf.remove_if_unused(first));
-        let emptied = taken.values().filter_map(|(id, _)| tlsf.give(*id));
+        let emptied = taken.keys().filter_map(|start| tlsf.give(*start));
         assert_eq!(emptied.collect::<Vec<_>>(), [base]);
-        assert_eq!(tlsf.take(total), Some((first, base)));
+        assert_eq!(tlsf.take(total, ALIGNMENT), Some(base));
+        assert_eq!(tlsf.taken[&base], first.0);
     }
 
     #[test]
@@ -237,10 +302,10 @@ mod tests {
         let mut tlsf = Tlsf::default();
         tlsf.add_region(DeviceAddr(0), Bytes::gib(1));
         let len = Bytes(1001 * ALIGNMENT.0);
-        let (id, start) = tlsf.take(len).unwrap();
-        tlsf.take(len).unwrap();
-        tlsf.give(id);
-        assert_eq!(tlsf.take(len).unwrap().1, start);
-        assert_eq!(tlsf.take(Bytes(u64::MAX - 511)), None);
+        let start = tlsf.take(len, ALIGNMENT).unwrap();
+        tlsf.take(len, ALIGNMENT).unwrap();
+        tlsf.give(start);
+        assert_eq!(tlsf.take(len, ALIGNMENT).unwrap(), start);
+        assert_eq!(tlsf.take(Bytes(u64::MAX - 511), ALIGNMENT), None);
     }
 }

@@ -13,11 +13,11 @@ fn one_block() -> (Slabs, SpanId, DeviceAddr) {
 #[test]
 fn interior_and_double_frees_change_nothing() {
     let (mut slabs, id, addr) = one_block();
-    assert_eq!(slabs.give(id, addr + Bytes(512)), Err(Ending::Invalid));
+    assert_eq!(slabs.give(id, addr + Bytes(512)), Err(NotLive::Invalid));
     assert_eq!(slabs.give(id, addr), Ok(None));
-    assert_eq!(slabs.give(id, addr), Err(Ending::Invalid));
+    assert_eq!(slabs.give(id, addr), Err(NotLive::Invalid));
     assert_eq!(slabs.take_spares().len(), 1);
-    assert_eq!(slabs.give(id, addr), Err(Ending::Foreign));
+    assert_eq!(slabs.give(id, addr), Err(NotLive::Foreign));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_block_ends_where_its_request_did() {
 fn a_retired_slot_is_not_handed_out_until_it_is_recycled() {
     let (mut slabs, id, addr) = one_block();
     slabs.find(id, addr, true);
-    assert!(matches!(slabs.retire(id, addr), Ending::Retired(block) if block.marked));
+    assert!(matches!(slabs.retire(id, addr), Ok(block) if block.marked));
     assert_ne!(slabs.take(Class::of(SIZE), SIZE), Some(addr));
     assert_eq!(slabs.recycle(id, addr), Ok(None));
     assert_eq!(slabs.take(Class::of(SIZE), SIZE), Some(addr));

@@ -1,15 +1,13 @@
 //! A simulated `libcublasLt`. It offers one algorithm, which needs no workspace and is an empty kernel. This source is
 //! built once for CUDA 12 and once for CUDA 13.
 
+mod descriptor;
+
 use cuota_sim_toolkit::blas::{self, Status, fail, status};
-use cuota_sim_toolkit::objects::Objects;
 use cuota_sim_toolkit::{Handle, Out, context, ensure, export, exports, kernel, lacking};
 use std::ffi::c_char;
 
 const RELEASE: [i32; 3] = blas::release(cfg!(major = "12"));
-
-/// Handles and descriptors alike. Nothing is computed, so none needs to remember anything.
-static OBJECTS: Objects<()> = Objects::empty();
 
 /// `cublasLtMatmulAlgo_t`.
 type Algorithm = [u64; 8];
@@ -26,27 +24,6 @@ struct Choice {
 }
 
 exports! { status:
-    [
-        cublasLtCreate, cublasLtMatmulDescCreate, cublasLtMatmulPreferenceCreate, cublasLtMatrixLayoutCreate,
-        cublasLtMatrixTransformDescCreate,
-    ] fn(out: Out<Handle>) {
-        out.fill(|| Ok(OBJECTS.add(())))
-    }
-
-    [
-        cublasLtDestroy, cublasLtMatmulDescDestroy, cublasLtMatmulPreferenceDestroy, cublasLtMatrixLayoutDestroy,
-        cublasLtMatrixTransformDescDestroy,
-    ] fn(object: Handle) {
-        Ok(OBJECTS.remove(object)?)
-    }
-
-    [
-        cublasLtMatmulDescSetAttribute, cublasLtMatmulPreferenceSetAttribute, cublasLtMatrixLayoutSetAttribute,
-        cublasLtMatrixTransformDescSetAttribute,
-    ] fn(object: Handle) {
-        Ok(OBJECTS.with(object, |()| ())?)
-    }
-
     [cublasLtMatmulAlgoGetHeuristic] fn(
         _handle: Handle, _operation: Handle, _a: Handle, _b: Handle, _c: Handle, _d: Handle, _preference: Handle,
         room: i32, choices: Out<Choice>, count: Out<i32>,
@@ -69,7 +46,7 @@ exports! { status:
         _b_layout: Handle, _beta: Handle, _c: Handle, _c_layout: Handle, _d: Handle, _d_layout: Handle,
         _algorithm: Handle, _workspace: Handle, _workspace_size: usize, stream: Handle,
     ) {
-        OBJECTS.with(operation, |()| ())?;
+        descriptor::check(operation)?;
         context::start(RELEASE[0]).map_err(|_| Status::NOT_INITIALIZED)?;
         Ok(kernel::launch_empty(stream)?)
     }
@@ -106,8 +83,6 @@ lacking! { fail:
     cublasLtHeuristicsCacheSetCapacity, cublasLtLoggerForceDisable, cublasLtLoggerOpenFile, cublasLtLoggerSetCallback,
     cublasLtLoggerSetFile, cublasLtLoggerSetLevel, cublasLtLoggerSetMask, cublasLtMatmulAlgoCapGetAttribute,
     cublasLtMatmulAlgoConfigGetAttribute, cublasLtMatmulAlgoConfigSetAttribute, cublasLtMatmulAlgoGetIds,
-    cublasLtMatmulAlgoInit, cublasLtMatmulDescGetAttribute, cublasLtMatmulDescInit_internal,
-    cublasLtMatmulPreferenceGetAttribute, cublasLtMatmulPreferenceInit_internal, cublasLtMatrixLayoutGetAttribute,
-    cublasLtMatrixLayoutInit_internal, cublasLtMatrixTransform, cublasLtMatrixTransformDescGetAttribute,
-    cublasLtMatrixTransformDescInit_internal,
+    cublasLtMatmulAlgoInit, cublasLtMatmulDescInit_internal, cublasLtMatmulPreferenceInit_internal,
+    cublasLtMatrixLayoutInit_internal, cublasLtMatrixTransform, cublasLtMatrixTransformDescInit_internal,
 }

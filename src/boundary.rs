@@ -5,7 +5,7 @@
 //! `exit` or the driver, so the thread is marked as busy: code that finds the mark knows that the thread
 //! may hold any of the library's locks or be inside `malloc`, and must use neither.
 
-use crate::tls;
+use crate::{signals, tls};
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
@@ -68,4 +68,22 @@ pub fn marked<T>(body: impl FnOnce(Arrival) -> T) -> T {
 #[inline]
 pub fn enter<T>(body: impl FnOnce(Arrival) -> T) -> T {
     without_cancellation(|| marked(body))
+}
+
+/// Defers cancellation during the fork handlers that have been registered so far, such as the ledger's.
+/// The C library calls the newest handler first before a fork, and last after it.
+pub fn guard_fork_handlers() {
+    extern "C" fn before() {
+        let previous = tls::local().cancel_state_before_fork.as_ptr();
+        // SAFETY: the state is a valid one, and the answer goes to this thread's own variable.
+        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, previous) };
+    }
+    extern "C" fn after() {
+        // SAFETY: the state is the one that the thread had before.
+        unsafe { pthread_setcancelstate(tls::local().cancel_state_before_fork.get(), &mut 0) };
+    }
+    // SAFETY: the handlers are plain functions of a library that is never unloaded.
+    signals::all_blocked(|| unsafe {
+        libc::pthread_atfork(Some(before), Some(after), Some(after))
+    });
 }

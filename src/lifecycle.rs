@@ -28,11 +28,12 @@ pub fn must_stop() -> bool {
 pub fn watch() {
     static WATCHING: AtomicBool = AtomicBool::new(false);
     if !WATCHING.swap(true, Relaxed) {
+        // These calls take locks that `fork` and `exit` need, so no signal handler may run meanwhile.
         // SAFETY: the handlers are plain functions of a library that is never unloaded.
-        unsafe {
+        signals::all_blocked(|| unsafe {
             libc::pthread_atfork(None, None, Some(in_child));
             libc::atexit(exit::at_exit);
-        }
+        });
     }
 }
 

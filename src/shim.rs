@@ -13,7 +13,7 @@ use crate::notes::Notes;
 use crate::say::{self, log};
 use crate::table::{self, real};
 use crate::trace::Trace;
-use crate::{cuda, eviction, housekeeper, ipc, lifecycle, nvml, refusal, usage};
+use crate::{boundary, cuda, eviction, housekeeper, ipc, lifecycle, nvml, refusal, usage};
 use cuota_heap::{Gate, Heap, Options};
 use cuota_ledger::{FreeMode, Member, PoolMode, Settings, record_startup_failure};
 use once_cell::race::OnceBox;
@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Instant;
 
 pub static GATE: Gate = Gate::new();
-static SHIM: OnceCell<Shim> = OnceCell::new();
+static SHIM: OnceCell<&Shim> = OnceCell::new();
 /// The heap, while allocations and frees may go straight to it.
 static FAST_PATH: AtomicPtr<Heap<Backend>> = AtomicPtr::new(std::ptr::null_mut());
 
@@ -105,31 +105,37 @@ pub fn initialise(request: &Request) -> Outcome {
 
 impl Shim {
     pub fn get() -> Option<&'static Self> {
-        SHIM.get().filter(|_| !lifecycle::forked())
+        SHIM.get().copied().filter(|_| !lifecycle::forked())
     }
 
     /// `None` while the driver is not initialised. It may have been by a route that has no hook.
     pub fn get_or_start() -> Outcome<Option<&'static Self>> {
-        if let Some(shim) = SHIM.get() {
-            return Ok(Some(shim));
-        }
+        SHIM.get().map_or_else(Self::start, |shim| Ok(Some(*shim)))
+    }
+
+    /// The caller's stack may be small. So this and the steps below are kept out of line, and pass
+    /// large values in boxes: no frame holds the locals of two of them.
+    #[cold]
+    #[inline(never)]
+    fn start() -> Outcome<Option<&'static Self>> {
         let Ok(device_count) = cuda::ask(real::cuDeviceGetCount) else {
             return Ok(None);
         };
         table::look_up_all(Library::Cuda);
         lifecycle::watch();
         cuota_policy::on_underflow(|underflow| say::line(format_args!("{underflow}")));
-        let mut settings = settings().ok_or(Status::NOT_INITIALIZED)?.clone();
+        let mut settings = Box::new(settings().ok_or(Status::NOT_INITIALIZED)?.clone());
         if settings.wants_device_list() && nvml::start() {
             settings.set_device_list(&nvml::all_devices());
         }
         let mut first = false;
-        let shim = SHIM.get_or_try_init(|| {
-            Self::new(settings, device_count)
-                .inspect(|_| first = true)
-                .ok_or(Status::NOT_INITIALIZED)
+        let shim = *SHIM.get_or_try_init(|| {
+            let member = Self::join_ledger(&settings)?;
+            first = true;
+            Outcome::Ok(Self::new(&settings, member, device_count))
         })?;
         if first {
+            boundary::guard_fork_handlers();
             housekeeper::start(shim);
             shim.arrange_final_report();
             if shim.trace.is_none() && shim.pools_memory() {
@@ -139,20 +145,25 @@ impl Shim {
         Ok(Some(shim))
     }
 
-    fn new(settings: Settings, device_count: i32) -> Option<Self> {
-        let member = match Member::join(&settings) {
-            Ok(member) => Some(member),
-            Err(error) if cuota_ledger::needs_ledger(&settings) => {
+    #[inline(never)]
+    fn join_ledger(settings: &Settings) -> Outcome<Option<Box<Member>>> {
+        match Member::join(settings) {
+            Ok(member) => Ok(Some(Box::new(member))),
+            Err(error) if cuota_ledger::needs_ledger(settings) => {
                 fail(&format!("the group's limit cannot be enforced: {error}"));
-                return None;
+                Err(Status::NOT_INITIALIZED)
             }
             Err(error) => {
                 say::line(format_args!(
                     "going on with this process's own limits only: {error}"
                 ));
-                None
+                Ok(None)
             }
-        };
+        }
+    }
+
+    #[inline(never)]
+    fn new(settings: &Settings, member: Option<Box<Member>>, device_count: i32) -> &'static Self {
         let options = Options {
             movable: settings.pool == PoolMode::Movable,
             deferred: settings.free == FreeMode::Deferred,
@@ -165,8 +176,8 @@ impl Shim {
             env!("CARGO_PKG_VERSION"),
             settings.pool
         );
-        Some(Self {
-            member,
+        Box::leak(Box::new(Self {
+            member: member.map(|member| *member),
             heap: Heap::new(Backend::default(), &GATE, options),
             driver_version,
             started: Instant::now(),
@@ -183,8 +194,8 @@ impl Shim {
             refusals: refusal::Explained::default(),
             sync_memops: AtomicBool::new(false),
             trace: settings.trace.clone().map(Trace::new),
-            settings,
-        })
+            settings: settings.clone(),
+        }))
     }
 
     pub fn pools_memory(&self) -> bool {

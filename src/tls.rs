@@ -8,7 +8,7 @@ use cuota_heap::Thread;
 use once_cell::race::OnceBox;
 use std::arch::{asm, global_asm};
 use std::cell::Cell;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 /// All zeros is the initial value.
@@ -21,6 +21,7 @@ pub struct Local {
     pub busy: Cell<bool>,
     /// Set in the library's own threads.
     pub is_ours: Cell<bool>,
+    pub cancel_state_before_fork: Cell<c_int>,
 }
 
 global_asm!(

@@ -2,9 +2,14 @@
  * A thread that is cancelled inside the driver leaves the shim usable. */
 #include "test.h"
 
+#include <sys/wait.h>
+
+enum { CHILD_STATUS = 7 };
+
 static CUcontext context;
 static CUdeviceptr block;
 static bool all_returned;
+static pid_t child;
 
 static void *call_everything(void *unused) {
     pthread_cancel(pthread_self());
@@ -21,6 +26,8 @@ static void *call_everything(void *unused) {
     COMPARE(total_bytes(), ==, GIB);
     COMPARE(stats(0).refusals, ==, 1);
     trim();
+    if ((child = fork()) == 0)
+        _exit(CHILD_STATUS);
     all_returned = true;
     pthread_testcancel();
     return unused;
@@ -52,7 +59,9 @@ static void run_until_cancelled(void *(*body)(void *)) {
 
 int main(void) {
     run_until_cancelled(call_everything);
-    CHECK(all_returned);
+    int status;
+    CHECK(all_returned && waitpid(child, &status, 0) == child);
+    COMPARE(status, ==, W_EXITCODE(CHILD_STATUS, 0));
     /* Until the housekeeper has started, launches take the slow way, which defers cancellation. */
     sleep_ms(100);
     run_until_cancelled(end_in_the_driver);

@@ -26,7 +26,8 @@ static void *call_everything(void *unused) {
     COMPARE(total_bytes(), ==, GIB);
     COMPARE(stats(0).refusals, ==, 1);
     trim();
-    if ((child = fork()) == 0)
+    child = fork();
+    if (child == 0)
         _exit(CHILD_STATUS);
     all_returned = true;
     pthread_testcancel();

@@ -8,6 +8,8 @@
 #include <sys/wait.h>
 #include <time.h>
 
+/* Handlers that are not async-signal-safe are the subject. NOLINTBEGIN(bugprone-signal-handler) */
+
 enum { SLOTS = 8, LONGEST_DELAY_US = 1000, EXITS_AT_ONCE = 8 };
 
 static uint64_t random_state;
@@ -248,9 +250,8 @@ static volatile sig_atomic_t child;
 static void call_fork(int signal) {
     (void)signal;
     /* The C library's fork takes the allocator's locks, so it would hang without the shim too. */
-    if (in_allocator)
-        child = -1;
-    else if ((child = fork()) == 0) {
+    child = in_allocator ? -1 : fork();
+    if (child == 0) {
         CUdeviceptr block;
         reset_watchdog();
         CHECK(cuMemAlloc(&block, SMALL) != CUDA_SUCCESS);
@@ -320,3 +321,5 @@ int main(void) {
     join_process(start(take_the_whole_limit, 0));
     printf("%lu interruptions\n", count);
 }
+
+/* NOLINTEND(bugprone-signal-handler) */

@@ -3,6 +3,7 @@
 #include "test.h"
 
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 typedef enum { CLOSED_PIPE, FILE_SIZE_LIMIT } obstacle_t;
@@ -12,7 +13,7 @@ static void write_despite(obstacle_t obstacle, bool signal_is_pending) {
     if (obstacle == CLOSED_PIPE) {
         CHECK(pipe(ends) == 0 && close(ends[0]) == 0);
     } else {
-        ends[1] = fileno(tmpfile());
+        ends[1] = memfd_create("stderr", 0);
     }
     dup2(ends[1], STDERR_FILENO);
     use_device(0);

@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import pickle
 import random
 import shutil
 import subprocess
@@ -74,6 +75,10 @@ SAVED_FORMS = {
     "columns reversed": "".join(",".join(row.split(",")[::-1]) + "\n" for row in [HEADER, *ROWS]),
     "error cells": CSV.replace("71,", "#N/A,") + "# a remark\n",
     "no last line end": CSV.rstrip(),
+    "spaces before quotes": CSV.replace(",", ", ").replace("3145728", '"3,145,728"'),
+    "no header": CSV.removeprefix(HEADER + "\n"),
+    "no header, and a prefix": "".join(f'[stage 1, 5" left] {row}\n' for row in ROWS),
+    "far down": "INFO starting, please wait\n" * 5000 + CSV,
 }
 
 
@@ -250,3 +255,68 @@ def test_a_job_runs_in_the_limit_that_its_trace_names_and_not_far_below(machine,
     limit = pool(summary, "native" if mode == "deferred" else mode)["smallest_limit"]
     machine.run(job, CUOTA_MAX=limit + 2 * MIB).ok()
     assert "out of memory" in machine.run(job, CUOTA_MAX=limit - 32 * MIB).stderr
+
+
+@pytest.mark.parametrize("header", [[HEADER], []], ids=["header", "no header"])
+def test_rows_among_other_output_give_the_same_figures(replay, header):
+    noise = ["WARN spill: total,used,free", 'at "Task.run(0x1f', "a,b,c,d,e,f", "jar:" * 50_000]
+    lines = [*noise, *header, *(line for row in ROWS for line in (row, *noise)), ""]
+    warning = f"line {6 + len(header)}: a line that is not a row is left out (28 in all)"
+    expected = {**found(replay(CSV, "--json")), "warnings": [warning]}
+    assert found(replay("\n".join(lines), "--json")) == expected
+
+
+def snapshot(**more):
+    """Blocks of 10 and 20 MiB on device 0 are older than its trace. Device 1 has no trace."""
+    base, frames = 0x7F0000000000, [{"filename": "train.py", "line": 7, "name": "step"}]
+
+    def block(mib, state):
+        return {"size": mib * MIB, "requested_size": mib * MIB, "state": state, "frames": frames}
+
+    def entry(action, offset, mib):
+        return {"action": action, "addr": base + offset * MIB, "size": mib * MIB, "frames": frames}
+
+    blocks = [block(10, "active_allocated"), block(6, "active_allocated"), block(44, "inactive")]
+    events = [
+        entry("segment_alloc", 0, 60),
+        entry("alloc", 30, 30),
+        entry("free_requested", 10, 20),
+        entry("free_completed", 10, 20),
+        entry("alloc", 10, 6),
+        entry("free_completed", 30, 30),
+        {"action": "oom", "size": 1 << 50, "device_free": 0, "frames": frames},
+    ]
+    segments = [
+        {"device": 0, "address": base, "blocks": blocks},
+        {"device": 1, "address": 2 * base, "blocks": [block(8, "active_allocated")]},
+    ]
+    return {"segments": segments, "device_traces": [events, [], []], **more}
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_a_pytorch_snapshot_counts_the_blocks_that_were_live_before_its_trace(replay, protocol):
+    data = pickle.dumps(snapshot(), protocol)
+    summary = found(replay(data, "--json"))
+    devices = [(it["device"], it["peak_live"] // MIB, it["events"]) for it in summary["devices"]]
+    assert devices == [(0, 60, 6), (1, 8, 1)]
+    assert (summary["recorded_failures"], summary["warnings"]) == (1, [])
+    assert summary["lower_bound"]
+    assert found(replay(gzip.compress(data), "--json")) == summary
+
+
+def test_a_snapshot_is_only_data(replay, tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    assert found(replay(pickle.dumps(snapshot(extra=MakesAFolder())), "--json"))["events"] == 7
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    "data", [pickle.dumps({"weights": 1}), pickle.dumps(snapshot())[:-40]], ids=["other", "cut"]
+)
+def test_another_pickle_or_part_of_a_snapshot_is_refused(replay, data):
+    outcome = replay(data)
+    assert outcome.status == 1
+    assert "not a whole PyTorch memory snapshot" in outcome.stderr

@@ -1,6 +1,7 @@
 //! Reads a log once, from a file or a pipe, and sorts its events by device.
 
 use super::device_log::{Block, DeviceLog, Writer};
+use super::snapshot;
 use super::syntax::{Action, Allocator, Row, Syntax};
 use crate::error::{Error, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -11,9 +12,14 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::time::Duration;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-const LONGEST_LINE: usize = 1 << 16;
-/// How many lines of titles and notes may stand above the header.
-const LONGEST_PREAMBLE: u64 = 100;
+/// A program's other output can have long lines, such as a Java class path.
+const LONGEST_LINE: usize = 1 << 24;
+/// Without a line end, this much cannot be a row that was cut short.
+const LONGEST_ROW: usize = 1 << 16;
+/// How many lines of titles, notes and other output may stand above the header or the first row.
+const LONGEST_PREAMBLE: u64 = 1_000_000;
+/// Further down, a line such as `a 5` is more likely to be other output than the first event.
+const LONGEST_LETTERED_PREAMBLE: u64 = 100;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Threads write their rows a little out of order.
 const JITTER: Duration = Duration::from_secs(1);
@@ -33,12 +39,21 @@ impl Log {
             true => Box::new(MultiGzDecoder::new(input)),
             false => Box::new(input),
         };
-        let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes);
+        let mut bytes = BufReader::new(bytes);
         let mut recorder = Recorder {
             duration: Some(Duration::ZERO),
             ..Recorder::default()
         };
-        recorder.read(BufReader::new(text))?;
+        if bytes.fill_buf().is_ok_and(snapshot::is_pickle) {
+            for row in snapshot::read(bytes)? {
+                recorder
+                    .record(row)
+                    .map_err(Error::at(&std::env::temp_dir()))?;
+            }
+        } else {
+            let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes);
+            recorder.read(BufReader::new(text))?;
+        }
         recorder.finish()
     }
 }
@@ -49,6 +64,9 @@ fn read_line(text: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
     while line.len() < LONGEST_LINE {
         let buffer = text.fill_buf()?;
         if buffer.is_empty() {
+            if line.len() >= LONGEST_ROW {
+                break;
+            }
             return Ok(false);
         }
         let end = buffer.iter().position(|byte| b"\r\n".contains(byte));
@@ -90,6 +108,7 @@ struct Recorder {
     latest: Option<Duration>,
     duration: Option<Duration>,
     cut_short: Option<String>,
+    other_output: Oddity,
     unknown_frees: Oddity,
     missing_frees: Oddity,
     backward_times: Oddity,
@@ -109,13 +128,17 @@ impl Recorder {
             };
             let line = String::from_utf8_lossy(&bytes);
             let line = line.trim_matches(['\0', '\u{1a}', '\u{feff}']);
-            syntax = syntax.or_else(|| Syntax::of(line));
+            syntax = syntax.or_else(|| {
+                Syntax::of(line).filter(|syntax| {
+                    *syntax != Syntax::Letters || preamble <= LONGEST_LETTERED_PREAMBLE
+                })
+            });
             preamble += u64::from(syntax.is_none() && !line.starts_with('#'));
             match syntax.map(|syntax| (syntax.read(line), syntax.ends_in_a_figure())) {
                 None if whole && preamble <= LONGEST_PREAMBLE => {}
                 None => {
                     return Err(Error::new(
-                        "found neither a header with Action, Pointer and Size nor a line `a ID BYTES`",
+                        "found neither a header with Action, Pointer and Size, nor a row of RMM's, nor a line `a ID BYTES`",
                     ));
                 }
                 Some((Ok(None), _)) => {}
@@ -125,6 +148,11 @@ impl Recorder {
                         return self
                             .cut_short("the last line has no end; it is taken as it stands");
                     }
+                }
+                Some((Err(_), _))
+                    if whole && syntax.is_some_and(|syntax| syntax.is_other_output(line)) =>
+                {
+                    self.other_output.note(self.line);
                 }
                 Some((Err(cause), _)) if whole => return Err(self.error(cause)),
                 Some((Err(cause), _)) => {
@@ -208,6 +236,8 @@ impl Recorder {
         let is_cut_short = self.cut_short.is_some();
         let warnings = [
             self.cut_short,
+            self.other_output
+                .warning("a line that is not a row is left out"),
             self.backward_times.warning(
                 "time runs backwards, or skips half a day; sorted rows give a wrong result",
             ),

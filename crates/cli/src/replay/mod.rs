@@ -5,6 +5,7 @@ mod log;
 mod page;
 mod plain;
 mod run;
+mod snapshot;
 mod summary;
 mod syntax;
 
@@ -26,7 +27,7 @@ use summary::Summary;
   cuota replay job.csv
   cuota replay --max 6GiB --html job.html job.csv.gz")]
 pub struct Args {
-    /// A log from CUOTA_TRACE or RMM, or lines of `a ID BYTES` and `f ID`, gzipped or not; `-` is standard input
+    /// A log from CUOTA_TRACE or RMM, a PyTorch memory snapshot, or lines of `a ID BYTES` and `f ID`, gzipped or not; `-` is standard input
     log: PathBuf,
     /// Replay under this limit, and count the refusals
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]

@@ -53,6 +53,8 @@ pub enum Syntax {
     Letters,
 }
 
+const ACTIONS: [&str; 3] = ["allocate", "free", "allocate failure"];
+const RMM_HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream";
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 
 impl Syntax {
@@ -64,7 +66,8 @@ impl Syntax {
         let mut words = words(line);
         let lettered = matches!(words.next(), Some("a" | "f" | "A" | "F"))
             && words.next().is_some_and(|id| id.parse::<u64>().is_ok());
-        header.map(Self::Csv).or(lettered.then_some(Self::Letters))
+        let columns = header.or_else(|| Columns::of_row(line));
+        columns.map(Self::Csv).or(lettered.then_some(Self::Letters))
     }
 
     /// `Ok(None)` for a line with no event in it. An error is the cause, for a person.
@@ -83,6 +86,11 @@ impl Syntax {
         // A row comes first, since a spreadsheet may have put `#N/A` in its first cell.
         let is_remark = || words(line).next().is_none_or(|word| word.starts_with('#'));
         row.or_else(|cause| if is_remark() { Ok(None) } else { Err(cause) })
+    }
+
+    /// Whether a line that cannot be read is a program's other output, rather than a damaged row.
+    pub fn is_other_output(&self, line: &str) -> bool {
+        matches!(self, Self::Csv(columns) if !columns.resembles_row(line))
     }
 
     /// Whether a line that parses could still have lost the end of a number that matters.
@@ -115,7 +123,35 @@ impl Columns {
         })
     }
 
+    /// For a log that has lost its header.
+    fn of_row(line: &str) -> Option<Self> {
+        match fields(from_time_on(line)?, ',').count() {
+            8 => Self::of(&format!("{RMM_HEADER},Device,Allocator"), ','),
+            _ => Self::of(RMM_HEADER, ','),
+        }
+    }
+
+    fn resembles_row(&self, line: &str) -> bool {
+        let fields: Vec<&str> = fields(line, self.delimiter).collect();
+        let is_action = |field: &&str| {
+            ACTIONS
+                .iter()
+                .any(|action| action.eq_ignore_ascii_case(field))
+        };
+        let is_address = |field: &&str| field.starts_with("0x") && pointer(field).is_ok();
+        let in_place = fields.len() == self.count
+            && (is_action(&fields[self.action]) || is_address(&fields[self.pointer]));
+        in_place || (fields.iter().any(is_action) && fields.iter().any(is_address))
+    }
+
     fn read(&self, line: &str) -> Result<Option<Row>, String> {
+        let is_rmm_order = (self.delimiter, self.time, self.action) == (',', Some(1), 2)
+            && self.pointer.min(self.size) > 2
+            && ![self.device, self.allocator].contains(&Some(0));
+        let line = is_rmm_order
+            .then(|| from_time_on(line))
+            .flatten()
+            .unwrap_or(line);
         let fields: Vec<&str> = fields(line, self.delimiter).collect();
         let stray = fields
             .iter()
@@ -158,6 +194,19 @@ impl Columns {
                 .transpose()?,
         }))
     }
+}
+
+/// A row as RMM writes it, from the comma before its time. That leaves out the thread, and with it
+/// whatever a logger or the program has put at the start of the line.
+fn from_time_on(line: &str) -> Option<&str> {
+    let mut commas = line.match_indices(',').map(|(comma, _)| &line[comma..]);
+    commas.find(|rest| {
+        let mut fields = rest.split(',').skip(1);
+        fields.next().and_then(time_of_day).is_some()
+            && fields
+                .next()
+                .is_some_and(|action| ACTIONS.contains(&action))
+    })
 }
 
 fn fields(line: &str, delimiter: char) -> impl Iterator<Item = &str> {
@@ -223,11 +272,15 @@ fn pointer(text: &str) -> Result<u64, String> {
 
 fn size(text: &str, delimiter: char) -> Result<Bytes, String> {
     let size = text.parse().or_else(|_| formatted(text, delimiter));
-    match size.map_err(|cause| format!("the size {text:?} {cause}"))? {
-        size if Bytes(size) > LARGEST_REQUEST => Err(format!(
-            "the size {text} is above the {LARGEST_REQUEST} that can be replayed"
+    within_reach(size.map_err(|cause| format!("the size {text:?} {cause}"))?)
+}
+
+pub fn within_reach(size: u64) -> Result<Bytes, String> {
+    match Bytes(size) > LARGEST_REQUEST {
+        true => Err(format!(
+            "the size {size} is above the {LARGEST_REQUEST} that can be replayed"
         )),
-        size => Ok(Bytes(size)),
+        false => Ok(Bytes(size)),
     }
 }
 

@@ -21,7 +21,7 @@ CONTENTS = [
     "target/release/libcuota.so",
     "target/release/cuota",
     "target/release/cudarc-client",
-    "target/release/sim/*.so.1",
+    "target/release/sim/*.so.*",
 ]
 ENTRY = """import os, sys
 sys.path[:0] = [os.path.join(sys.path[0], folder) for folder in ("scripts", "tests")]

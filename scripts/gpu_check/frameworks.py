@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from gpu_check.session import Session
 from harness.cases import BARE, SKIPPED
-from harness.clients import CLIENTS, FOLDER, Client, report_of
+from harness.clients import CLIENTS, Client, report_of
 from harness.machine import GIB, MIB, MODES, Outcome
 
 LIMIT = 3 * GIB
@@ -17,11 +16,11 @@ TRACING = Client("PyTorch", "trace_torch.py", "torch", "", needs_gpu=True)
 SMALL_JAX = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
-def _complaint(client: Client, bare: Outcome, limited: Outcome) -> str | None:
+def _complaint(session: Session, client: Client, bare: Outcome, limited: Outcome) -> str | None:
     if limited.status != 0:
         return "it did not finish"
     report = report_of(limited)
-    if report["result"] != report_of(bare)["result"]:
+    if session.computes(client) and report["result"] != report_of(bare)["result"]:
         return f"without the shim the result was {report_of(bare)['result']}"
     if not report["held"] < report["total"] <= LIMIT:
         return "it saw or held more than the limit"
@@ -34,9 +33,8 @@ def _check_client(session: Session, client: Client) -> list[str]:
     def run_in(mode: str) -> Outcome:
         if mode == BARE:
             # This run only supplies the result, so it need not fill anything.
-            return session.run(client.command(0), False, 60, **client.variables, **SMALL_JAX)
-        variables = {"CUOTA_MAX": str(LIMIT), **client.variables, **MODES[mode]}
-        return session.run(client.command(LIMIT + GIB), True, 60, **variables)
+            return session.run_client(client, False, 0, **SMALL_JAX)
+        return session.run_client(client, True, LIMIT + GIB, CUOTA_MAX=str(LIMIT), **MODES[mode])
 
     with ThreadPoolExecutor(session.workers) as pool:
         outcomes = dict(zip([BARE, *MODES], pool.map(run_in, [BARE, *MODES])))
@@ -47,12 +45,13 @@ def _check_client(session: Session, client: Client) -> list[str]:
         session.fail(f"{client.name}, without the shim", bare)
         return ["not compared"] * len(MODES)
     verdicts = []
+    result = "same result" if session.computes(client) else "result not compared"
     for mode, outcome in outcomes.items():
-        if complaint := _complaint(client, bare, outcome):
+        if complaint := _complaint(session, client, bare, outcome):
             session.fail(f"{client.name}, {mode}: {complaint}", outcome)
             verdicts.append("FAILED")
         else:
-            verdicts.append(f"same result; refused after {report_of(outcome)['held'] // MIB} MiB")
+            verdicts.append(f"{result}; refused after {report_of(outcome)['held'] // MIB} MiB")
     return verdicts
 
 
@@ -98,7 +97,7 @@ def trace_libraries(session: Session) -> None:
     if reason := session.cannot_run(TRACING):
         session.say(f"PyTorch was not traced: {reason}.")
         return
-    outcome = session.run([sys.executable, FOLDER / TRACING.program], True, 60)
+    outcome = session.run_client(TRACING, True)
     if outcome.status != 0:
         session.fail("tracing the libraries", outcome)
         return

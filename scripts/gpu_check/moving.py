@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from gpu_check.session import Session
-from harness.clients import FOLDER, Client, report_of
+from harness.clients import Client, report_of
 from harness.machine import MIB, MODES
 
 PROGRAMS = [
-    Client("PyTorch", "move_torch.py", "torch", "", needs_gpu=True),
+    Client("PyTorch", "move_torch.py", "torch", "", uses_runtime=True),
     Client("cuda-bindings", "move_cuda_bindings.py", "cuda.bindings", ""),
 ]
 VARIABLES = {
@@ -35,17 +34,18 @@ def complaint(bare: Any, moved: Any) -> str | None:
 
 
 def _check(session: Session, program: Client) -> list[str]:
-    command = [sys.executable, FOLDER / program.program]
-    bare, moved = session.run(command, False, 40), session.run(command, True, 40, **VARIABLES)
+    bare, moved = session.run_client(program, False), session.run_client(program, True, **VARIABLES)
     for outcome, how in ((bare, "without the shim"), (moved, "while its memory moves")):
         if outcome.status != 0:
             session.fail(f"{program.name}, {how}", outcome)
             return ["FAILED"]
     report = report_of(moved)
-    if problem := complaint(report_of(bare), report):
+    expected = report_of(bare) if session.computes(program) else report
+    if problem := complaint(expected, report):
         session.fail(f"{program.name}: {problem}", moved)
+    losses = "the same" if report["losses"] == expected["losses"] else "DIFFERENT"
     return [
-        "the same" if report["losses"] == report_of(bare)["losses"] else "DIFFERENT",
+        losses if session.computes(program) else "not compared",
         *(f"{report[figure] // MIB} MiB" for figure in ("relocated", "suspended", "stayed")),
         *(f"{report[request] * 1e3:.1f} ms" for request in ("suspend", "resume")),
     ]

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from harness.clients import Client
-from harness.machine import Machine, Outcome
+from harness.machine import SHIM, Machine, Outcome
 
 NOT_RUN = Outcome(-1, "not run: the time was up", "", timed_out=True)
+SIMULATED_TOOLKIT = "libcudart.so.13:libcublas.so.13:libcublasLt.so.13:libcudnn.so.9"
 
 
 @dataclass
@@ -39,6 +40,18 @@ class Session:
             return NOT_RUN
         with self.machine() as machine:
             return machine.run(command, shim, timeout, **variables)
+
+    def run_client(
+        self, client: Client, shim: bool, *arguments: object, **variables: str
+    ) -> Outcome:
+        if not self.computes(client):
+            variables["LD_PRELOAD"] = f"{SIMULATED_TOOLKIT}:{SHIM if shim else ''}"
+        timeout = 600 if self.simulated else 60
+        return self.run(client.command(*arguments), shim, timeout, **client.variables, **variables)
+
+    def computes(self, client: Client) -> bool:
+        """Whether the client's results mean anything here."""
+        return not (self.simulated and client.uses_runtime)
 
     def machine(self) -> Machine:
         return Machine(self.simulated, CUSIM_PROFILE=self.profile)

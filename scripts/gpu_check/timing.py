@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import json
-import sys
 
 from gpu_check.driver import PROGRAMS
 from gpu_check.session import Session
 from harness import cases
-from harness.clients import FOLDER, Client, report_of
+from harness.clients import Client, report_of
 from harness.machine import MODES
 
-TRAINING = Client("PyTorch", "time_torch.py", "torch", "", needs_gpu=True)
+TRAINING = Client("PyTorch", "time_torch.py", "torch", "", uses_runtime=True)
 
 
 def time_calls(session: Session) -> None:
@@ -54,11 +53,13 @@ def _time_training(session: Session) -> None:
     if reason := session.cannot_run(TRAINING):
         session.say(f"PyTorch's step was not timed: {reason}.")
         return
-    command = [sys.executable, FOLDER / TRAINING.program]
+    steps = 3 if session.simulated else 200
     rows: list[list[str]] = []
     # The second bare run shows how far two runs differ by chance.
     for mode in (cases.BARE, "native", "movable", cases.BARE):
-        outcome = session.run(command, mode in MODES, 40, CUOTA_MAX="8GiB", **MODES.get(mode, {}))
+        outcome = session.run_client(
+            TRAINING, mode in MODES, steps, CUOTA_MAX="8GiB", **MODES.get(mode, {})
+        )
         if outcome.status != 0:
             session.fail(f"timing PyTorch, {mode}", outcome)
             return

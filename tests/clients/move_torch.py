@@ -1,4 +1,4 @@
-"""PyTorch trains a small network whose memory moves between the passes of a step. Needs a GPU."""
+"""PyTorch trains a small network whose memory moves between the passes of a step."""
 
 from __future__ import annotations
 

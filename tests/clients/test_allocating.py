@@ -11,7 +11,9 @@ from harness.clients import CLIENTS, report_of
 from harness.machine import GIB, MIB
 
 each_client = pytest.mark.parametrize(
-    "client", [client for client in CLIENTS if not client.needs_gpu], ids=lambda client: client.name
+    "client",
+    [client for client in CLIENTS if not (client.needs_gpu or client.uses_runtime)],
+    ids=lambda client: client.name,
 )
 
 

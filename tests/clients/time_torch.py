@@ -1,5 +1,6 @@
-"""Prints the median time of a training step of a small transformer. Needs a GPU.
+"""Prints the median time of a training step of a small transformer.
 
+The argument is the number of steps.
 The model is small on purpose: the host's launches then set the pace, and they are what cuota slows.
 """
 
@@ -7,11 +8,13 @@ from __future__ import annotations
 
 import json
 import statistics
+import sys
 import time
 
 import torch
 
-WARM_UP, STEPS = 30, 200
+STEPS = int(sys.argv[1])
+WARM_UP = 1 + STEPS // 8
 
 layer = torch.nn.TransformerEncoderLayer(256, 8, 1024, batch_first=True)
 model = torch.nn.TransformerEncoder(layer, 6).cuda()

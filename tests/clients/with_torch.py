@@ -1,4 +1,4 @@
-"""PyTorch trains a small network and replays a captured graph. Needs a GPU."""
+"""PyTorch trains a small network and replays a captured graph."""
 
 from __future__ import annotations
 

@@ -23,6 +23,8 @@ class Client:
     refusal: str
     needs_gpu: bool = False
     variables: dict[str, str] = field(default_factory=dict)
+    # Without a GPU it runs on the simulated runtime, where what it computes means nothing.
+    uses_runtime: bool = False
 
     def installed(self) -> bool:
         try:
@@ -30,11 +32,11 @@ class Client:
         except ModuleNotFoundError:
             return False
 
-    def command(self, ceiling: int) -> list[object]:
-        """Tries to hold `ceiling` bytes, and prints what `report_of` reads."""
+    def command(self, *arguments: object) -> list[object]:
+        """Those of `CLIENTS` take the bytes to try to hold. Each prints what `report_of` reads."""
         if self.module:
-            return [sys.executable, FOLDER / self.program, ceiling]
-        return [RELEASE / self.program, ceiling]
+            return [sys.executable, FOLDER / self.program, *arguments]
+        return [RELEASE / self.program, *arguments]
 
 
 def report_of(outcome: Outcome) -> Any:
@@ -43,7 +45,7 @@ def report_of(outcome: Outcome) -> Any:
 
 def _torch(name: str, allocator: str) -> Client:
     variables = {"PYTORCH_CUDA_ALLOC_CONF": allocator} if allocator else {}
-    return Client(name, "with_torch.py", "torch", "OutOfMemoryError", True, variables)
+    return Client(name, "with_torch.py", "torch", "OutOfMemoryError", False, variables, True)
 
 
 _CODE = "CUDA_ERROR_OUT_OF_MEMORY"

@@ -131,3 +131,24 @@ def test_a_closed_pipe_is_no_error(machine, words):
         command = [COMMAND, *words.split()]
         ended = subprocess.run(command, env=environment, stdout=closed, stderr=subprocess.PIPE)
     assert (ended.returncode, ended.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("mistake", ['max = "lots"', "max = ", 'mxa = "1G"'])
+def test_every_command_that_reads_the_configuration_names_its_mistake(cuota, machine, mistake):
+    file = machine.config_home / "cuota/config.toml"
+    file.parent.mkdir(parents=True)
+    file.write_text(f"version = 1\n[groups.lab]\n{mistake}\n")
+    groups = ["list", "list --json", "show", "set other --max 1G", "remove other"]
+    others = ["status", "status --json", "metrics", "events", "trim /", "docker-args"]
+    for command in [*others, *(f"group {words}" for words in groups)]:
+        assert cuota(command).stderr.count(f"{file}:3:") == 1, command
+    assert f"{file}:3:" in cuota.status()["problems"][0]
+
+
+def test_a_min_that_adds_up_to_more_than_a_total_above_it_is_refused(cuota):
+    cuota("group set lab --total-max 8G").ok()
+    ended = cuota("group set lab/a --min 6G")
+    assert ended.status == 1 and "12 GiB" in ended.stderr
+    assert cuota.reserved() == [0, 0]
+    cuota("group set lab/a --min 4G").ok()
+    assert cuota.reserved() == [4096, 4096]

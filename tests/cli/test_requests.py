@@ -99,3 +99,29 @@ def test_unified_memory_cannot_be_suspended(cuota):
     tenant = cuota.tenant(CUOTA_POOL="movable", CUSIM_INTEGRATED=1).take(10)
     ended = cuota("suspend", tenant.pid)
     assert ended.status == 1 and "the host's own" in ended.stderr
+
+
+def test_suspend_fails_when_nothing_moved(cuota):
+    tenant = cuota.tenant(CUOTA_POOL="movable", CUOTA_GROUP="lab")
+    tenant.do("pid")
+    ended = cuota("suspend", tenant.pid)
+    assert (ended.status, ended.stdout) == (1, "")
+    assert "not suspended" in ended.stderr and "64 MiB is contexts" in ended.stderr
+    cuota("group set empty --max 1G").ok()
+    assert cuota("suspend empty").status == 1
+
+
+def test_a_process_that_runs_from_host_pages_is_not_shown_as_suspended(cuota):
+    def state():
+        return re.search(rf"{tenant.pid} .* (running|suspended|evicted) ", cuota("status").stdout)[
+            1
+        ]
+
+    tenant = cuota.tenant(CUOTA_POOL="movable", CUOTA_WAKE_TIMEOUT="100ms").take(20, 20)
+    assert state() == "running"
+    cuota("suspend", tenant.pid).ok()
+    assert state() == "suspended"
+    cuota.tenant().take(800)
+    assert tenant.do("check") == "ok"
+    eventually(lambda: state() == "evicted")
+    assert not cuota.status()["processes"][0]["suspended"]

@@ -176,3 +176,8 @@ def test_a_death_by_signal_names_the_limit_and_the_neighbours(cuota):
     assert "killed by signal 9" in said
     assert "GPU 0: peak 512 MiB of 1 GiB (the job's limit)" in said
     assert f"pid {neighbour.pid}" in said
+
+
+def test_the_summary_counts_one_call_in_the_singular(cuota):
+    said = cuota("run --summary", *TENANT, "alloc 4", "exit").ok().stderr
+    assert "1 call to allocate or free took 1 driver call" in said

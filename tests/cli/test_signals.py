@@ -1,12 +1,17 @@
 import contextlib
 import os
+import random
+import select
+import shutil
 import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from cli.support import state
+from cli.support import Running, state
 from harness.machine import COMMAND
 from harness.waiting import eventually
 
@@ -182,3 +187,56 @@ def test_as_a_containers_first_process_it_can_be_taken_out_of_the_queue(cuota, m
     assert "wait" in outer.stderr.readline()
     os.kill(child_of(outer.pid, "cuota"), signal.SIGTERM)
     assert outer.wait(60) == 128 + signal.SIGTERM
+
+
+@pytest.fixture
+def stoppable(machine):
+    """A job in a process group that is not orphaned, since the kernel does not stop one that is."""
+    command = [COMMAND, "run", "--", sys.executable, "-c", TELL_SIGNALS, str(int(signal.SIGUSR1))]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    environment = machine.environment(shim=False)
+    with subprocess.Popen(command, env=environment, text=True, process_group=0, **pipes) as process:
+        try:
+            job = Running(process)
+            yield job, int(job.line().split()[1])
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_the_last_of_sigtstp_and_sigcont_decides_however_close_they_come(stoppable, send):
+    job, program = stoppable
+    witness(job.pid)
+    choose = random.Random(1)
+    for turn in range(40):
+        send(job.pid, signal.SIGTSTP)
+        # Close to the handler's time, or to the end of the wait for a signal to the group.
+        time.sleep(choose.choice([0, 0.05]) + choose.uniform(0, 0.0002) ** 1.2)
+        send(job.pid, signal.SIGCONT)
+        if turn % 8 == 0:
+            send(job.pid, signal.SIGTSTP)
+            eventually(lambda: state(job.pid) == state(program) == "T")
+            send(job.pid, signal.SIGCONT)
+        os.kill(job.pid, MARK)
+        assert select.select([job.stdout], [], [], 20)[0], f"left stopped in turn {turn}"
+        assert job.line() == told(MARK, job.pid)
+
+
+def test_sigcont_is_not_lost_while_cuota_is_passing_on_sigtstp(stoppable, machine):
+    job, program = stoppable
+    witness(job.pid)
+    slow = ["-e", "trace=kill", "-e", "inject=kill:delay_enter=500000:when=1"]
+    if not shutil.which("strace") or machine.run(["strace", "true"], shim=False).status != 0:
+        pytest.skip("needs strace, and leave to use it")
+    tracer = machine.spawn(["strace", *slow, "-p", job.pid], shim=False)
+    assert "attached" in tracer.stderr.readline()
+    os.kill(job.pid, signal.SIGTSTP)
+    eventually(
+        lambda: (
+            f" {program:#x} {signal.SIGTSTP:#x} " in Path(f"/proc/{job.pid}/syscall").read_text()
+        )
+    )
+    os.kill(job.pid, signal.SIGCONT)
+    os.kill(job.pid, MARK)
+    assert select.select([job.stdout], [], [], 20)[0], "left stopped"
+    assert job.line() == told(MARK, job.pid)

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from cli.support import CONTEXT, TENANT
+from cli.support import CONTEXT, TENANT, Running
 from harness.machine import GIB, MIB, SHIM
 from harness.waiting import eventually
 
@@ -155,3 +155,31 @@ def test_events_keep_refusals_and_start_up_failures(cuota):
     (line,) = cuota("events --group lab").ok().stdout.splitlines()
     assert re.match(rf"\d+-\d+-\d+ [\d:]+ refusal .*pid {refused.pid}.* 300 MiB", line)
     assert "CUOTA_MAX" in cuota("events -n 1").stdout
+
+
+ACTIVE = "\x1b\x07\x7f\x9b\u202e\u2028\u2066"
+
+
+def test_json_and_metrics_hold_no_character_that_a_terminal_acts_on(cuota, machine):
+    program = machine.folder / f"a{ACTIVE}"
+    program.symlink_to(TENANT[0])
+    for shim in (True, False):
+        Running(machine.spawn([program, *TENANT[1:]], shim=shim, CUOTA_MAX="200M")).do("alloc 300")
+    for command in ("status --json", "status", "metrics", "events --json", "doctor", "trim /"):
+        ended = cuota(command).ok()
+        assert not set(ACTIVE) & set(ended.stdout + ended.stderr), command
+    assert cuota.status()["outside"][0]["command"].startswith(str(program))
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["{}", "status {}", "run --{}", "run --max {} true", "run --device {} true", "run {}",
+     "completions {}", "events -n {}", "top -n {}", "group set {} --max 1G", "group show {}",
+     "trim {}", "config check {}", "replay {}", "setup --root {}", "man --dir /dev/null/{}"],
+)  # fmt: skip
+def test_a_mistaken_argument_is_repeated_as_text(cuota, words):
+    typed = f"x\x1b[2J\nnext{ACTIVE}"
+    ended = cuota("", *(word.format(typed) for word in words.split()), CLICOLOR_FORCE=1)
+    unstyled = re.sub(r"\x1b\[[\d;]*m", "", ended.stdout + ended.stderr)
+    assert ended.status != 0 and re.search(r"\[2J|cannot hold control", unstyled)
+    assert not set(ACTIVE) & set(unstyled) and not re.search(r"^ *next", unstyled, re.MULTILINE)

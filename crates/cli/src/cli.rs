@@ -5,8 +5,11 @@ use crate::{
     config, devices, docker_args, doctor, events, group, library, manual, metrics, request, run,
     setup, simulator, slurm, status, top,
 };
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
+use cuota_config::printable;
 use cuota_ledger::Request;
+use std::ffi::OsString;
 
 const EXAMPLES: &str = "Examples:
   cuota run --max 8GiB -- python train.py              hold a job to a limit
@@ -14,7 +17,7 @@ const EXAMPLES: &str = "Examples:
   cuota top                                            see who is using what";
 
 #[derive(Parser)]
-#[command(name = "cuota", version, about, max_term_width = 100, after_help = EXAMPLES, after_long_help = appendix())]
+#[command(name = "cuota", bin_name = "cuota", version, about, max_term_width = 100, after_help = EXAMPLES, after_long_help = appendix())]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -59,6 +62,24 @@ enum Command {
 }
 
 impl Cli {
+    /// Exits on a mistake. clap would repeat the mistaken argument with its control characters.
+    pub fn from_arguments(arguments: Vec<OsString>) -> Self {
+        Self::try_parse_from(arguments).unwrap_or_else(|mut error| {
+            let escaped = |(kind, value): (_, &ContextValue)| match value {
+                ContextValue::String(text) if printable(text) != *text => {
+                    Some((kind, printable(text)))
+                }
+                _ => None,
+            };
+            for (kind, text) in error.context().filter_map(escaped).collect::<Vec<_>>() {
+                error.insert(kind, ContextValue::String(text));
+                // A tip repeats the argument too, among styles of its own.
+                error.remove(ContextKind::Suggested);
+            }
+            error.exit()
+        })
+    }
+
     pub fn run(self) -> Result {
         if self.sim {
             simulator::enable().map_err(|error| match self.command {

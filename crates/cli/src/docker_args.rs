@@ -40,6 +40,7 @@ impl Args {
 
     fn words(self) -> Result<Vec<String>> {
         let settings = Settings::load()?;
+        settings.warnings.iter().for_each(output::warn);
         // This makes the state folder, which would belong to root if the engine made it.
         drop(Job::open(&settings, Limit::default())?);
         let state = cuota_ledger::state_path(&settings);

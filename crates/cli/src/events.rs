@@ -2,8 +2,8 @@
 
 use crate::error::Result;
 use crate::output::{self, BOLD};
-use crate::words;
-use cuota_ledger::{Event, GroupPath, Observer, Settings, user_name};
+use crate::{settings, words};
+use cuota_ledger::{Event, GroupPath, Observer, user_name};
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::json;
 
@@ -28,7 +28,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result {
-        let mut events = Observer::open(&Settings::load_leniently())?.events();
+        let mut events = Observer::open(&settings::load_and_warn())?.events();
         events.retain(|event| self.group.contains(&event.group));
         let events = &events[events.len().saturating_sub(self.last.unwrap_or(usize::MAX))..];
         if self.json {

@@ -2,11 +2,11 @@
 
 use crate::devices::{self, Devices};
 use crate::error::{Error, Exit, Result};
-use crate::output;
 use crate::report::tables::{self, Naming};
 use crate::report::{Group, Source};
 use crate::table::{Table, figure, text};
 use crate::words::or_dash;
+use crate::{output, settings};
 use cuota_ledger::settings::parse;
 use cuota_ledger::{GroupLimits, GroupPath, GroupReport, Limit, Observer, Settings};
 use cuota_policy::Bytes;
@@ -75,13 +75,13 @@ struct Limits {
 
 impl Args {
     pub fn run(self) -> Result {
-        let settings = Settings::load_leniently();
+        let settings = settings::load_and_warn;
         match self.action {
-            Action::Set { path, limits } => set(&settings, &path, limits),
+            Action::Set { path, limits } => set(&settings(), &path, limits),
             Action::Show { path, json } => show(&path, json),
             Action::List { json: true } => show("/", true),
-            Action::List { json: false } => list(&settings),
-            Action::Remove { path } => remove(&settings, &path),
+            Action::List { json: false } => list(&settings()),
+            Action::Remove { path } => remove(&settings(), &path),
         }
     }
 }
@@ -101,9 +101,14 @@ fn set(settings: &Settings, path: &GroupPath, given: Limits) -> Result {
         lend: given.lend,
         ..GroupLimits::default()
     };
-    cuota_ledger::set_group(settings, path, limits.clone())?;
-    if limits.max.is_some() || limits.min.is_some() {
-        doubts(settings, path, &limits)?
+    let needs_devices = limits.max.is_some() || limits.min.is_some();
+    let devices = needs_devices
+        .then(Devices::find)
+        .and_then(Result::ok)
+        .unwrap_or_default();
+    cuota_ledger::set_standing_group(settings, path, limits.clone(), &devices.infos())?;
+    if needs_devices {
+        doubts(settings, &devices, path, &limits)?
             .into_iter()
             .for_each(output::warn);
     }
@@ -111,8 +116,12 @@ fn set(settings: &Settings, path: &GroupPath, given: Limits) -> Result {
 }
 
 /// Ways in which what now holds is not what was asked for.
-fn doubts(settings: &Settings, path: &GroupPath, asked: &GroupLimits) -> Result<Vec<String>> {
-    let devices = Devices::find().unwrap_or_default();
+fn doubts(
+    settings: &Settings,
+    devices: &Devices,
+    path: &GroupPath,
+    asked: &GroupLimits,
+) -> Result<Vec<String>> {
     let snapshot = Observer::open(settings)?.snapshot(&devices.infos());
     let is_it = |group: &&GroupReport| {
         group.key.path == *path && group.key.covers(cuota_ledger::current_user(), path)
@@ -151,6 +160,7 @@ fn doubts(settings: &Settings, path: &GroupPath, asked: &GroupLimits) -> Result<
 fn show(typed: &str, json: bool) -> Result {
     let name = canonical_name(typed)?;
     let report = Source::open()?.report();
+    report.problems.iter().for_each(output::warn);
     let groups = subtree(&report.groups, &name).ok_or_else(|| {
         Error::new(format_args!(
             "there is no group \"{name}\"; see `cuota group list`"

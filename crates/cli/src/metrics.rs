@@ -35,6 +35,7 @@ const DEVICE: &[Family<Device>] = &[
     ("held_bytes", "Memory held by processes under cuota.", |it| bytes(it.held_bytes)),
     ("outside_bytes", "Memory held outside cuota.", |it| bytes(it.outside_bytes)),
     ("unused_reserved_bytes", "Memory reserved and not in use.", |it| bytes(it.unused_reserved_bytes)),
+    ("reserved_taken_bytes", "Reserved memory that programs outside cuota have taken.", |it| bytes(it.reserved_taken_bytes)),
     ("available_bytes", "Memory neither used nor reserved.", |it| bytes(it.available_bytes)),
     ("pressure", "From 0, low, to 3, extreme.", |it| Some(f64::from(it.pressure as u8))),
 ];
@@ -83,7 +84,8 @@ const MACHINE: &[Family<Report>] = &[
     ("jobs_queued", "Jobs that wait for room.", |it| Some(it.queue.len() as f64)),
     ("queue_longest_wait_seconds", "How long the first has waited.", |it| Some(it.queue.first().map_or(0.0, |first| first.waited_seconds))),
     ("evicted_bytes", "Host memory that holds evicted GPU memory.", |it| bytes(it.processes.iter().map(|process| process.evicted_bytes).sum::<Bytes>())),
-    ("problems", "Things that could not be read: the driver, or parts of the ledger.", |it| Some(it.problems.len() as f64)),
+    ("escaped_processes", "Processes that use the GPU outside the limit that they were started under.", |it| Some(it.escaped.len() as f64)),
+    ("problems", "The warnings that cuota status would print.", |it| Some(it.problems.len() as f64)),
 ];
 
 fn render(report: &Report) -> String {

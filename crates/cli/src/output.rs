@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use anstyle::{AnsiColor, Style};
-use cuota_ledger::printable;
+use cuota_config::text::{is_active, printable};
 use serde::Serialize;
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -18,8 +18,21 @@ pub fn line(text: impl Display) -> Result {
     Ok(writeln!(anstream::stdout().lock(), "{text}")?)
 }
 
+/// JSON allows some characters that a terminal acts on, such as U+009B. They are escaped here.
 pub fn json(value: &impl Serialize) -> Result {
-    line(serde_json::to_string_pretty(value).map_err(io::Error::from)?)
+    let mut escaped = String::new();
+    for character in serde_json::to_string_pretty(value)
+        .map_err(io::Error::from)?
+        .chars()
+    {
+        if character == '\n' || !is_active(character) {
+            escaped.push(character);
+        } else {
+            let units = character.encode_utf16(&mut [0; 2]).to_vec();
+            escaped.extend(units.iter().map(|unit| format!("\\u{unit:04x}")));
+        }
+    }
+    line(escaped)
 }
 
 /// A message on standard error, each of whose lines is made printable.

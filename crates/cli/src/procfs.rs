@@ -1,33 +1,63 @@
-//! What the system says of another process.
+//! What `/proc` says about other processes.
 
-use cuota_ledger::Uid;
+use cuota_config::Uid;
+use std::fs;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 
-fn read(pid: u32, file: &str) -> Option<String> {
-    let raw = std::fs::read(format!("/proc/{pid}/{file}")).ok()?;
-    Some(String::from_utf8_lossy(&raw).into_owned())
+fn read(pid: u32, file: &str) -> io::Result<String> {
+    let raw = fs::read(format!("/proc/{pid}/{file}"))?;
+    Ok(String::from_utf8_lossy(&raw).into_owned())
+}
+
+fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+pub fn pids() -> impl Iterator<Item = u32> {
+    numbers_in("/proc")
 }
 
 pub fn command_line(pid: u32) -> Option<String> {
-    Some(
-        read(pid, "cmdline")?
-            .trim_end_matches('\0')
-            .replace('\0', " "),
-    )
+    let arguments = read(pid, "cmdline").ok()?;
+    Some(arguments.trim_end_matches('\0').replace('\0', " "))
 }
 
 pub fn owner(pid: u32) -> Option<Uid> {
-    Some(std::fs::metadata(format!("/proc/{pid}")).ok()?.uid())
+    Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid())
 }
 
-/// The value of one line of its `status`.
+/// The value that a variable had when the process started.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    let value = |entry: &str| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into());
+    read(pid, "environ").ok()?.split('\0').find_map(value)
+}
+
+/// The list of the process's mappings, which names every library that it has loaded.
+pub fn mappings(pid: u32) -> io::Result<String> {
+    read(pid, "maps")
+}
+
+pub fn has_thread(pid: u32, name: &str) -> bool {
+    let name_of = |thread| read(pid, &format!("task/{thread}/comm")).ok();
+    let mut names = numbers_in(&format!("/proc/{pid}/task")).filter_map(name_of);
+    names.any(|found| found.trim_end() == name)
+}
+
+/// The value of one line of the process's `status` file.
 pub fn status_field(pid: u32, name: &str) -> Option<String> {
     let value = |line: &str| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into());
-    read(pid, "status")?.lines().find_map(value)
+    read(pid, "status").ok()?.lines().find_map(value)
 }
 
 pub fn is_stopped(pid: u32) -> bool {
-    // The state follows the name, which is in brackets and may hold anything.
-    let state = |stat: String| Some(stat.rsplit_once(") ")?.1.starts_with('T'));
-    read(pid, "stat").and_then(state).unwrap_or(false)
+    status_field(pid, "State").is_some_and(|state| state.starts_with('T'))
+}
+
+/// The process's parent comes first.
+pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
+    let parent = |pid: &u32| status_field(*pid, "PPid")?.parse().ok();
+    // A PID that is reused during the walk could close a loop.
+    std::iter::successors(parent(&pid), parent).take(256)
 }

@@ -2,10 +2,10 @@
 
 use crate::error::{Error, Result};
 use crate::words::{self, Obstacle};
-use crate::{group, output};
+use crate::{group, output, settings};
 use cuota_ledger::settings::parse;
 use cuota_ledger::{
-    Answer, Observer, Outcome, PoolMode, Request, Settings, Snapshot, Target, Usage, printable,
+    Answer, Observer, Outcome, PoolMode, Request, Snapshot, Target, Usage, printable,
 };
 use cuota_policy::Bytes;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -37,8 +37,9 @@ struct Figures {
 
 impl Args {
     pub fn run(self, request: Request) -> Result {
-        let observer = Observer::open(&Settings::load_leniently())?;
+        let observer = Observer::open(&settings::load_and_warn())?;
         let before = observer.snapshot(&[]);
+        before.problems.iter().for_each(output::warn);
         let target = self.target(&before)?;
         let usual = Duration::from_secs(if request == Request::Trim { 10 } else { 300 });
         let send = || observer.send(&target, request, self.timeout.unwrap_or(usual));
@@ -52,10 +53,11 @@ impl Args {
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;
         if answers.is_empty() {
-            return output::line(format_args!(
-                "{} has no CUDA process",
-                printable(&self.target)
-            ));
+            let message = format!("{} has no CUDA process", printable(&self.target));
+            return match request {
+                Request::Suspend => Err(Error::new(message)),
+                _ => output::line(message),
+            };
         }
         let (after, mut all_done) = (observer.snapshot(&[]), true);
         for answer in &answers {
@@ -184,10 +186,12 @@ fn outcome(
     after: &Figures,
 ) -> std::result::Result<String, String> {
     let (held, freed) = (answer.held_after, answer.held_before - answer.held_after);
-    // A shortage is the one failure that a process does not publish as an obstacle.
-    let reason = after
-        .obstacle
-        .map_or("there is no room for it", |obstacle| obstacle.reason);
+    let reason = match (&after.obstacle, request) {
+        (Some(obstacle), _) => &obstacle.reason,
+        // A process does not publish a shortage as an obstacle.
+        (None, Request::Resume) => "there is no room for it",
+        (None, _) => "it gave no reason; see its standard error",
+    };
     let is_done = answer.outcome == Outcome::Done;
     match (answer.outcome, request) {
         (Outcome::Gone, _) => Ok("it has ended".into()),
@@ -199,12 +203,12 @@ fn outcome(
             Ok(format!("gave back {freed}, holds {held}"))
         }
         (_, Request::Trim | Request::Evict { .. }) => Err(format!(
-            "gave back {freed}, and keeps the rest of its cache until its GPU work ends"
+            "gave back {freed}, but could not give back the rest of its cache; its GPU work may still be running"
         )),
         (_, Request::Resume) if before.evicted == Bytes::ZERO && !before.is_suspended => {
             Ok("it was not suspended".into())
         }
-        (_, Request::Resume) if is_done => Ok(format!(
+        (_, Request::Resume) if is_done && after.evicted < before.evicted => Ok(format!(
             "resumed; {} moved back, holds {held}",
             before.evicted - after.evicted
         )),
@@ -217,8 +221,19 @@ fn outcome(
             after.moved - before.moved
         )),
         (_, Request::Compact) => Err(format!("cannot be compacted: {reason}")),
-        (_, Request::Suspend) if !after.is_movable || !is_done && after.evicted == Bytes::ZERO => {
+        (_, Request::Suspend) if is_done && !after.is_suspended && after.moved > before.moved => {
+            Ok(format!(
+                "it was suspended, and woke again to use the GPU; it holds {held}"
+            ))
+        }
+        (_, Request::Suspend) if !after.is_movable || !is_done && !after.is_suspended => {
             Err(format!("cannot be suspended: {reason}"))
+        }
+        (_, Request::Suspend) if !after.is_suspended || after.evicted == Bytes::ZERO => {
+            Err(format!(
+                "was not suspended, because it has no memory that can move; {held} stays{}",
+                staying(held, after, reason)
+            ))
         }
         (_, Request::Suspend) => {
             let report = format!(
@@ -226,7 +241,7 @@ fn outcome(
                 after.evicted,
                 staying(held, after, reason)
             );
-            match is_done || after.evictable == Bytes::ZERO {
+            match is_done {
                 true => Ok(format!("suspended; {report}")),
                 false => Err(format!("partly suspended; {report}")),
             }

@@ -67,11 +67,11 @@ pub fn wish(count: usize, needs: impl Iterator<Item = Bytes> + Clone) -> String 
 }
 
 /// Why a process's memory cannot move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Obstacle {
     /// For programs.
     pub name: &'static str,
-    pub reason: &'static str,
+    pub reason: String,
 }
 
 /// In the order of the codes that members publish, from 1.
@@ -113,6 +113,13 @@ impl Obstacle {
         };
         let newer = ("unknown", "only a newer cuota knows the reason");
         let (name, reason) = OBSTACLES.get(code - 1).copied().unwrap_or(newer);
+        let reason = match (name, printable(usage.obstacle_detail.as_str())) {
+            (_, detail) if detail.is_empty() => reason.into(),
+            ("pinning-library", library) => {
+                format!("{library} may have pinned its memory; see CUOTA_UNUSED_LIBRARIES")
+            }
+            (_, detail) => format!("{reason} ({detail})"),
+        };
         Some(Self { name, reason })
     }
 }

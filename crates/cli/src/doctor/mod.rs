@@ -4,6 +4,8 @@ pub mod probe;
 
 use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Result};
+use crate::escapes::Search;
+use crate::occupancy::{self, Occupancy};
 use crate::output::{self, BAD, DOUBTFUL, GOOD};
 use crate::{library, words};
 use cuota_ledger::{Job, Limit, Settings, printable};
@@ -43,7 +45,7 @@ impl Args {
             note(
                 "driver",
                 &format!(
-                    "without NVML ({reason}), reservations cannot see memory held outside cuota"
+                    "without NVML ({reason}), cuota cannot see the memory that other programs hold"
                 ),
             )?;
         }
@@ -52,6 +54,9 @@ impl Args {
         else {
             return Err(Error::silent());
         };
+        for warning in about_jobs(&job, &devices) {
+            note("jobs", &warning)?;
+        }
         tell("limit", trial(&settings, &library, &job, &devices))?.ok_or_else(Error::silent)
     }
 }
@@ -127,6 +132,26 @@ fn driver() -> Checked<Devices> {
         found if found.is_empty() => Err(("the driver finds no GPU".into(), remedy)),
         found => Ok((devices, found.join(", "))),
     }
+}
+
+/// Warnings about processes outside their limits, and about reservations that have been taken.
+fn about_jobs(job: &Job, devices: &Devices) -> Vec<String> {
+    let Occupancy {
+        snapshot,
+        devices: uses,
+    } = Occupancy::read(devices, |infos| job.snapshot(infos));
+    let escaped = Search::new(
+        &snapshot,
+        devices,
+        &occupancy::outsiders(&snapshot, devices),
+    )
+    .all();
+    let taken = uses.iter().filter_map(|device| device.warning(devices));
+    escaped
+        .into_iter()
+        .map(|escape| escape.message)
+        .chain(taken)
+        .collect()
 }
 
 /// Runs the probe as `cuota run --max` would, on the emptiest device.

@@ -4,7 +4,7 @@ pub mod list;
 pub mod store;
 
 use crate::error::{Error, Result};
-use crate::{output, simulator};
+use crate::output;
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -85,7 +85,8 @@ pub fn own_folder() -> Result<PathBuf> {
 
 /// Whether `text` comes whole through the loader's lists, Docker's `--mount` and an unquoted `$(...)`.
 pub fn is_one_word(text: &OsStr) -> bool {
-    let is_special = |c: char| c.is_whitespace() || c.is_control() || ":,\"$*?[\\".contains(c);
+    let is_special =
+        |c: char| c.is_whitespace() || cuota_config::text::is_active(c) || ":,\"$*?[\\".contains(c);
     text.to_str().is_some_and(|text| !text.contains(is_special))
 }
 
@@ -99,7 +100,7 @@ pub fn preload(library: &Path, command: &mut Command) -> Result {
         _ if !path.as_bytes().iter().any(list::is_separator) => path,
         // The search path, unlike the list of preloads, may hold spaces.
         (Some(folder), Some(name)) if !path.as_bytes().contains(&b':') => {
-            command.env("LD_LIBRARY_PATH", simulator::searching_first(folder));
+            command.env("LD_LIBRARY_PATH", searching_first(folder));
             name
         }
         _ => {
@@ -118,6 +119,13 @@ pub fn is_preloaded() -> bool {
     let variable = std::env::var_os("LD_PRELOAD").unwrap_or_default();
     list::loads_library(variable.as_bytes())
         || fs::read(list::MACHINE_LIST).is_ok_and(|text| list::loads_library(&text))
+}
+
+/// `LD_LIBRARY_PATH` with `folder` in front.
+pub fn searching_first(folder: &Path) -> OsString {
+    let rest = std::env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty());
+    let folders: Vec<_> = [folder.into()].into_iter().chain(rest).collect();
+    folders.join(":".as_ref())
 }
 
 /// `LD_PRELOAD` with `entry` at its end.

@@ -5,10 +5,12 @@ use super::{
 };
 use crate::devices::{self, Devices};
 use crate::error::Result;
-use crate::procfs;
+use crate::escapes::Search;
+use crate::occupancy::{self, DeviceUse, Occupancy, accounts};
 use crate::words::Obstacle;
+use crate::{procfs, settings};
 use cuota_ledger::{
-    self as ledger, DeviceInfo, MemberReport, Observer, SeatReport, Settings, Snapshot, user_name,
+    self as ledger, DeviceInfo, MemberReport, Observer, SeatReport, Snapshot, user_name,
 };
 use cuota_policy::{Bytes, DeviceId, pressure::Pressure};
 use std::time::SystemTime;
@@ -16,38 +18,8 @@ use std::time::SystemTime;
 pub struct Source {
     observer: Observer,
     devices: Devices,
-    /// Why there are no devices but those that the ledger knows.
-    driver_problem: Option<String>,
-}
-
-/// By CUDA processes. A job's own entry holds memory only for the moment in which it reserves.
-pub fn held_on(snapshot: &Snapshot, device: DeviceId) -> Bytes {
-    seats(snapshot)
-        .filter(|(_, seat)| seat.device == device)
-        .map(|(_, seat)| seat.held)
-        .sum()
-}
-
-/// The processes that the driver lists on the device and the ledger does not.
-pub fn outsiders(
-    snapshot: &Snapshot,
-    devices: &Devices,
-    device: DeviceId,
-) -> Vec<devices::Process> {
-    let is_member = |pid| {
-        let is_it = |(member, seat): (&MemberReport, &SeatReport)| {
-            [member.pid, seat.usage.nvml_pid].contains(&Some(pid))
-        };
-        seats(snapshot).any(is_it)
-    };
-    let mut listed = devices.processes(device);
-    listed.retain(|process| !is_member(process.pid));
-    listed
-}
-
-fn seats(snapshot: &Snapshot) -> impl Iterator<Item = (&MemberReport, &SeatReport)> {
-    let processes = snapshot.members.iter().filter(|member| !member.is_job);
-    processes.flat_map(|member| member.seats.iter().map(move |seat| (member, seat)))
+    /// Mistakes in the settings, and why there is no driver.
+    problems: Vec<String>,
 }
 
 fn seconds_since(time: SystemTime) -> f64 {
@@ -55,57 +27,56 @@ fn seconds_since(time: SystemTime) -> f64 {
 }
 
 impl Source {
-    /// Works whatever is wrong with the settings, since that is when people look.
     pub fn open() -> Result<Self> {
-        let observer = Observer::open(&Settings::load_leniently())?;
-        let (devices, driver_problem) = match Devices::find() {
-            Ok(devices) => (devices, None),
-            Err(error) => (Devices::default(), Some(error.message)),
-        };
+        let (settings, mut problems) = settings::load();
+        let observer = Observer::open(&settings)?;
+        let devices = Devices::find().map_err(|error| problems.push(error.message));
         Ok(Self {
             observer,
-            devices,
-            driver_problem,
+            devices: devices.unwrap_or_default(),
+            problems,
         })
     }
 
     pub fn report(&self) -> Report {
-        let snapshot = self.observer.snapshot(&self.devices.infos());
-        let devices = snapshot.devices.iter().enumerate();
+        let Occupancy { snapshot, devices } =
+            Occupancy::read(&self.devices, |infos| self.observer.snapshot(infos));
+        let outsiders = occupancy::outsiders(&snapshot, &self.devices);
+        let escaped = Search::new(&snapshot, &self.devices, &outsiders).all();
         let jobs = snapshot.members.iter().filter(|member| member.is_job);
         let is_running =
             |job: &&MemberReport| snapshot.queue.iter().all(|waiter| waiter.job.id != job.id);
-        let problems = snapshot.problems.iter().map(ToString::to_string);
+        let mut problems = self.problems.clone();
+        problems.extend(snapshot.problems.iter().map(ToString::to_string));
+        problems.extend(escaped.iter().map(|escape| escape.message.clone()));
+        problems.extend(
+            devices
+                .iter()
+                .filter_map(|device| device.warning(&self.devices)),
+        );
         Report {
             version: 1,
             shared: snapshot.is_shared,
-            devices: devices
-                .map(|(at, device)| self.device(&snapshot, at, device))
-                .collect(),
+            devices: devices.iter().map(|device| self.device(device)).collect(),
             groups: snapshot
                 .groups
                 .iter()
                 .map(|group| self.group(&snapshot, group))
                 .collect(),
             jobs: jobs.filter(is_running).map(identity).collect(),
-            processes: seats(&snapshot)
+            processes: accounts(&snapshot)
                 .map(|(member, seat)| self.process(member, seat))
                 .collect(),
-            outside: snapshot
-                .devices
+            outside: outsiders
                 .iter()
-                .flat_map(|device| self.outside(&snapshot, device.id))
+                .map(|outsider| self.outsider(outsider))
                 .collect(),
+            escaped,
             queue: (1..)
                 .zip(&snapshot.queue)
                 .map(|(place, waiter)| self.waiter(place, waiter))
                 .collect(),
-            problems: self
-                .driver_problem
-                .iter()
-                .cloned()
-                .chain(problems)
-                .collect(),
+            problems,
         }
     }
 
@@ -116,28 +87,18 @@ impl Source {
         }
     }
 
-    fn device(
-        &self,
-        snapshot: &Snapshot,
-        at: usize,
-        &DeviceInfo { id, total, .. }: &DeviceInfo,
-    ) -> Device {
-        let held = held_on(snapshot, id);
-        let measured = self.devices.free(id).map(|free| total - free);
-        let reserved = snapshot
-            .groups
-            .first()
-            .map_or(Bytes::ZERO, |root| root.devices[at].promised);
-        let used = measured.unwrap_or(held);
-        let available = total - used - reserved;
+    fn device(&self, device: &DeviceUse) -> Device {
+        let DeviceInfo { id, total, .. } = device.info;
+        let available = total - device.used - device.reserved;
         Device {
             at: self.gpu(id),
             name: self.devices.get(id).map(|device| device.name.clone()),
             total_bytes: total,
-            used_bytes: used,
-            held_bytes: held,
-            outside_bytes: measured.map(|used| used - held),
-            unused_reserved_bytes: reserved,
+            used_bytes: device.used,
+            held_bytes: device.held,
+            outside_bytes: device.outside,
+            unused_reserved_bytes: device.reserved,
+            reserved_taken_bytes: device.reserved_taken,
             available_bytes: available,
             pressure: Pressure::of(available, total, false),
         }
@@ -205,24 +166,23 @@ impl Source {
                 pauses: moves.pauses,
                 pause_seconds: moves.total_pause.as_secs_f64(),
                 longest_pause_seconds: moves.longest_pause.as_secs_f64(),
-                obstacle: obstacle.map(|obstacle| obstacle.name),
+                obstacle: obstacle.as_ref().map(|obstacle| obstacle.name),
                 obstacle_reason: obstacle.map(|obstacle| obstacle.reason),
             },
         }
     }
 
-    fn outside(&self, snapshot: &Snapshot, device: DeviceId) -> Vec<Outsider> {
-        let outsider = |devices::Process { pid, used }| Outsider {
+    fn outsider(
+        &self,
+        &(device, devices::Process { pid, used }): &occupancy::Outsider,
+    ) -> Outsider {
+        Outsider {
             pid,
             at: self.gpu(device),
             user: procfs::owner(pid).map(user_name),
             command: procfs::command_line(pid),
             used_bytes: used,
-        };
-        outsiders(snapshot, &self.devices, device)
-            .into_iter()
-            .map(outsider)
-            .collect()
+        }
     }
 
     fn waiter(&self, place: usize, waiter: &ledger::Waiter) -> Waiter {

@@ -5,8 +5,9 @@
 mod gather;
 pub mod tables;
 
-pub use gather::{Source, held_on, outsiders};
+pub use gather::Source;
 
+use crate::escapes::Escape;
 use cuota_ledger::PoolMode;
 use cuota_policy::{Bytes, pressure::Pressure};
 use serde::Serialize;
@@ -23,6 +24,8 @@ pub struct Report {
     /// One for each process and device.
     pub processes: Vec<Process>,
     pub outside: Vec<Outsider>,
+    /// Processes that were started under a limit and use the GPU outside it.
+    pub escaped: Vec<Escape>,
     pub queue: Vec<Waiter>,
     pub problems: Vec<String>,
 }
@@ -47,6 +50,8 @@ pub struct Device {
     /// `None` where NVML cannot tell.
     pub outside_bytes: Option<Bytes>,
     pub unused_reserved_bytes: Bytes,
+    /// The part of that which programs outside cuota have taken.
+    pub reserved_taken_bytes: Bytes,
     /// Neither used nor reserved.
     pub available_bytes: Bytes,
     pub pressure: Pressure,
@@ -127,7 +132,7 @@ pub struct Relocation {
     pub pause_seconds: f64,
     pub longest_pause_seconds: f64,
     pub obstacle: Option<&'static str>,
-    pub obstacle_reason: Option<&'static str>,
+    pub obstacle_reason: Option<String>,
 }
 
 /// A GPU process that is not under cuota, or is in another user's private ledger.

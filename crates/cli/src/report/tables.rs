@@ -147,6 +147,7 @@ pub fn processes(processes: &[Process]) -> Table {
         figure("PEAK", 6),
         figure("IDLE", 2),
         text("STATE", 7),
+        text("PRESSURE", 9),
         text("GROUP", 8),
         text("COMMAND", 0),
     ];
@@ -161,6 +162,7 @@ pub fn processes(processes: &[Process]) -> Table {
             process.peak_bytes.to_string(),
             or_dash(process.idle_seconds.map(span)),
             state(process).into(),
+            process.pressure.name().into(),
             process.who.group.clone(),
             words::command(&process.who.command).into(),
         ]
@@ -168,14 +170,13 @@ pub fn processes(processes: &[Process]) -> Table {
     Table::new(columns, processes.iter().map(row))
 }
 
-/// Where its memory is, or else its pressure.
 fn state(process: &Process) -> &'static str {
     match process {
         Process {
             suspended: true, ..
         } => "suspended",
         _ if process.evicted_bytes > Bytes::ZERO => "evicted",
-        _ => process.pressure.name(),
+        _ => "running",
     }
 }
 
@@ -200,7 +201,7 @@ fn movable(processes: &[Process]) -> Table {
             moves.returned_bytes.to_string(),
             moves.pauses.to_string(),
             format!("{:.1} ms", moves.longest_pause_seconds * 1e3),
-            or_dash(moves.obstacle_reason),
+            or_dash(moves.obstacle_reason.as_ref()),
         ]
     };
     Table::new(

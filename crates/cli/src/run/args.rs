@@ -3,15 +3,13 @@
 use super::request::{PAGE, Patience, Request};
 use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Exit, Result};
+use crate::occupancy::IDLE_USE;
 use cuota_ledger::settings::parse;
 use cuota_ledger::{GroupPath, Limit, PoolMode};
 use cuota_policy::Bytes;
 use cuota_policy::admission::Placement;
 use std::ffi::OsString;
 use std::time::Duration;
-
-/// An idle driver, or an X server, holds a few MiB. The last share of a device does without them.
-const SHARE_SLACK: Bytes = Bytes::mib(32);
 
 /// Run a program under a memory limit, with room reserved if asked
 ///
@@ -115,7 +113,7 @@ impl Args {
         let share = self.share.and(needs.iter().map(|(_, need)| *need).min());
         Ok(Request {
             needs,
-            slack: whole_pages(share.unwrap_or_default().scaled(1, 16)).min(SHARE_SLACK),
+            slack: whole_pages(share.unwrap_or_default().scaled(1, 16)).min(IDLE_USE),
             count,
             placement: if self.pack {
                 Placement::Pack

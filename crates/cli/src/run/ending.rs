@@ -1,8 +1,9 @@
 //! What is said once the program has ended.
 
 use super::Launch;
+use super::watch::Findings;
 use crate::devices::Devices;
-use crate::{output, procfs, report, words};
+use crate::{occupancy, output, procfs, words};
 use cuota_ledger::{
     DeviceInfo, EventKind, History, Job, Observer, Snapshot, current_user, printable,
 };
@@ -19,16 +20,18 @@ pub struct Ending<'a> {
     launch: &'a Launch,
     status: ExitStatus,
     totals: Vec<(DeviceId, History)>,
+    findings: Findings,
     /// A job that ends well loads no driver.
     devices: LazyCell<Devices>,
 }
 
 impl<'a> Ending<'a> {
-    pub(super) fn new(launch: &'a Launch, status: ExitStatus) -> Self {
+    pub(super) fn new(launch: &'a Launch, status: ExitStatus, findings: Findings) -> Self {
         let devices = LazyCell::<Devices>::new(|| Devices::find().unwrap_or_default());
         Self {
             launch,
             status,
+            findings,
             totals: launch.job.totals(),
             devices,
         }
@@ -41,10 +44,19 @@ impl<'a> Ending<'a> {
             .iter()
             .map(|(_, history)| history.refusals)
             .sum();
+        let used = self
+            .totals
+            .iter()
+            .filter(|(_, history)| history.peak > Bytes::ZERO);
+        let wrong_device = self
+            .launch
+            .assignment
+            .warning(used.map(|(device, _)| *device), &self.devices);
         let how = match self.status.signal() {
             // As shells see it, these two are ordinary ways to stop a program.
             Some(libc::SIGINT | libc::SIGPIPE) | None if refusals == 0 || self.status.success() => {
-                return;
+                let unsaid = wrong_device.filter(|_| !self.findings.used_other_device);
+                return unsaid.into_iter().for_each(output::warn);
             }
             Some(signal) => format!("was killed by signal {signal} ({})", signal_name(signal)),
             None => format!(
@@ -68,6 +80,7 @@ impl<'a> Ending<'a> {
             self.last_refusal()
                 .map(|message| format!("the last: {message}")),
         );
+        lines.extend(wrong_device);
         if self.totals.is_empty() {
             lines.push(format!(
                 "it had used no GPU memory; its limit was {}",
@@ -106,7 +119,8 @@ impl<'a> Ending<'a> {
                 words::count(refusals, "refusal")
             ));
             lines.push(format!(
-                "  {calls_served} allocations and frees took {}: {} saved",
+                "  {} to allocate or free took {}: {} saved",
+                words::count(calls_served, "call"),
                 words::count(driver_calls, "driver call"),
                 calls_served.saturating_sub(driver_calls)
             ));
@@ -118,6 +132,9 @@ impl<'a> Ending<'a> {
             .unwrap_or_default();
         lines.push(match histories().any(|history| history.refusals > 0) {
             true => "it was refused memory, so it may need more than its peak".into(),
+            false if !self.findings.escaped.is_empty() => {
+                "a process of the job ran outside the limit, so it needs more than its peak".into()
+            }
             false => format!(
                 "this run would fit in --max {}MiB",
                 peak.0.div_ceil(Bytes::mib(1).0)
@@ -194,7 +211,8 @@ pub fn neighbours(job: &Job, devices: &Devices, device: DeviceInfo) -> Vec<Strin
         member.command = words::command(&member.command).into();
     }
     let mut lines: Vec<_> = members.iter().map(ToString::to_string).collect();
-    for other in report::outsiders(&job.snapshot(&[device]), devices, device.id) {
+    let outsiders = occupancy::outsiders(&job.snapshot(&[device]), devices);
+    for (_, other) in outsiders.into_iter().filter(|(id, _)| *id == device.id) {
         let command = procfs::command_line(other.pid).unwrap_or_else(|| "a program".into());
         let amount = other.used.map_or("memory".into(), |used| used.to_string());
         let who = words::process(&command, Some(other.pid), procfs::owner(other.pid));

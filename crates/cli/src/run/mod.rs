@@ -3,24 +3,27 @@
 mod admit;
 mod args;
 mod ending;
-mod preflight;
+mod launchers;
 mod program;
 mod request;
 mod rooms;
 mod signals;
+mod watch;
 mod witness;
 
 pub use args::Args;
 
 use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Exit, Result};
-use crate::{library, output};
+use crate::{executable, library, output};
 use cuota_ledger::{DeviceInfo, GroupPath, Job, Limit, Settings, printable};
 use program::Program;
 use std::io::ErrorKind;
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::time::Duration;
+use watch::{Assignment, Findings, Watch};
 
 /// A job that has its room and has not started.
 struct Launch {
@@ -29,20 +32,21 @@ struct Launch {
     command: Command,
     /// The job's own limit.
     max: Limit,
+    assignment: Assignment,
 }
 
 impl Args {
     pub fn run(self) -> Result {
-        signals::end_when_asked();
+        signals::exit_on_termination();
         let mut launch = self.prepare().map_err(as_not_started)?;
-        let status = launch.supervise()?;
-        let ending = ending::Ending::new(&launch, status);
+        let (status, findings) = launch.supervise()?;
+        let ending = ending::Ending::new(&launch, status, findings);
         ending.explain();
         if self.summary {
             ending.summarise();
         }
         drop(launch);
-        signals::end_like(status)
+        signals::exit_like(status)
     }
 
     fn prepare(&self) -> Result<Launch> {
@@ -54,21 +58,31 @@ impl Args {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
         // Before any wait, so that a typing mistake does not cost a place in the queue.
-        let program =
-            preflight::locate(&self.command[0]).map_err(|error| cannot_run(&command, error))?;
-        preflight::doubts(&program, &words)
+        executable::locate(&self.command[0]).map_err(|error| cannot_run(&command, error))?;
+        let library = library::find()?;
+        library::preload(&library, &mut command)?;
+        let settings = self.settings(&words)?;
+        let paths = launchers::Paths {
+            library: &library,
+            state: cuota_ledger::state_path(&settings),
+        };
+        launchers::warning(&words, &paths)
             .into_iter()
             .for_each(output::warn);
-        library::preload(&library::find()?, &mut command)?;
 
-        let settings = self.settings(&words)?;
         let job = Job::open(&settings, Limit::default())?;
         if self.lend {
             job.lend()?;
         }
+        let find_devices = || signals::with_stop_blocked(Devices::find);
+        let mut assignment = Assignment::default();
         let max = match self.max.clone() {
-            max if self.places() => self.place(&job, max, &mut command)?,
-            Some(max) if max.uses_ordinals() => as_seen(max, &Devices::find()?.visible()?)?,
+            _ if self.places() => {
+                let max;
+                (max, assignment) = self.place(&job, &find_devices()?, &mut command)?;
+                max
+            }
+            Some(max) if max.uses_ordinals() => as_seen(max, &find_devices()?.visible()?)?,
             max => max.unwrap_or_default(),
         };
         job.limit(max.clone())?;
@@ -88,6 +102,7 @@ impl Args {
             settings,
             command,
             max,
+            assignment,
         })
     }
 
@@ -110,27 +125,36 @@ impl Args {
     }
 
     /// Chooses devices and reserves on them. Returns the job's limit.
-    fn place(&self, job: &Job, max: Option<Limit>, command: &mut Command) -> Result<Limit> {
-        let devices = Devices::find()?;
-        let request = self.request(&devices)?;
-        let shares = admit::admit(job, &devices, &request)?;
+    fn place(
+        &self,
+        job: &Job,
+        devices: &Devices,
+        command: &mut Command,
+    ) -> Result<(Limit, Assignment)> {
+        let request = self.request(devices)?;
+        let shares = admit::admit(job, devices, &request)?;
         let chosen: Vec<_> = shares.iter().map(|(device, _)| *device).collect();
         devices::show_only(&chosen, command);
-        match max {
-            Some(max) => as_seen(max, &chosen),
-            None if !request.reserves() => Ok(Limit::default()),
-            None if shares.iter().all(|(_, need)| *need == shares[0].1) => {
-                Ok(Limit::of(shares[0].1))
-            }
-            None => Ok(Limit::per_device(
-                shares.iter().map(|(device, need)| (device.id, *need)),
-            )),
-        }
+        let largest = shares.iter().map(|(_, need)| *need).max();
+        let smaller = shares.iter().filter(|(_, need)| Some(*need) < largest);
+        let max = match self.max.clone() {
+            Some(max) => as_seen(max, &chosen)?,
+            None if !request.reserves() => Limit::default(),
+            // The program stays limited if it picks a device that it was not given.
+            None => Limit::per_device(smaller.map(|(device, need)| (device.id, *need)))
+                .otherwise(largest),
+        };
+        let assignment = Assignment {
+            devices: chosen.into_iter().cloned().collect(),
+            is_reserved: request.reserves(),
+        };
+        Ok((max, assignment))
     }
 }
 
 impl Launch {
-    fn supervise(&mut self) -> Result<ExitStatus> {
+    fn supervise(&mut self) -> Result<(ExitStatus, Findings)> {
+        let watch = Watch::new(&self.job, &self.assignment);
         let program =
             Program::start(&mut self.command).map_err(|error| cannot_run(&self.command, error))?;
         let (job, has_ended) = (&self.job, AtomicBool::new(false));
@@ -141,10 +165,14 @@ impl Launch {
                     job.wait(Duration::from_secs(3600));
                 }
             });
+            let (running, until) = mpsc::channel();
+            let watching = std::thread::Builder::new().spawn_scoped(threads, || watch.run(until));
             let status = program.wait();
+            drop(running);
             has_ended.store(true, Ordering::Release);
             job.wake();
-            Ok(status?)
+            let findings = watching.ok().and_then(|thread| thread.join().ok());
+            Ok((status?, findings.unwrap_or_default()))
         })
     }
 }

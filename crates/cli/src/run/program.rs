@@ -2,8 +2,9 @@
 
 use super::signals::{self, Caught, Inbox};
 use super::witness::{Signals, Witness};
+use libc::{SIGCONT, SIGTSTP};
+use rustix::process::{Pid, WaitOptions, waitpid};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
@@ -41,30 +42,43 @@ impl Program {
         while !self.has_ended() {
             self.relay();
         }
-        // It is not reaped until signals have stopped going to its number, which is then anybody's.
-        signals::stop_relaying();
         let status = self.child.wait()?;
         // Closing the job reads files and may load a driver that has just hung. Neither may keep its room.
         let _unwatched = std::thread::Builder::new().spawn(move || {
             std::thread::sleep(LAST_WORDS);
-            signals::end_like(status)
+            signals::exit_like(status)
         });
         Ok(status)
     }
 
     fn relay(&mut self) {
         let mut caught = self.inbox.read(MEMORY);
-        if caught.iter().any(|one| one.is_news) {
+        let mut must_stop = self.inbox.is_stop_pending();
+        if must_stop || caught.iter().any(|one| one.must_forward) {
             std::thread::sleep(STRAGGLE);
             caught.extend(self.inbox.read(Duration::ZERO));
+            must_stop = self.inbox.is_stop_pending();
         }
-        let (pid, witnessed) = (self.child.id() as i32, Witness::take(&mut self.witness));
-        let went_to_group = |signal| witnessed.has(signal) || self.expected.has(signal);
-        for &Caught { signal, is_news } in &caught {
-            if is_news && !(went_to_group(signal) && signals::is_in_own_group(pid)) {
-                // SAFETY: takes no pointer, and the child has not been reaped.
-                unsafe { libc::kill(pid, signal) };
+        let (pid, witnessed) = (
+            Pid::from_child(&self.child),
+            Witness::take(&mut self.witness),
+        );
+        let went_to_group = |signal| {
+            (witnessed.has(signal) || self.expected.has(signal)) && signals::is_in_own_group(pid)
+        };
+        // A `SIGCONT` to the group may have come before the `SIGTSTP` that was forwarded from here.
+        let is_due = |one: &&Caught| {
+            one.must_forward && (one.signal == SIGCONT || !went_to_group(one.signal))
+        };
+        let due: Vec<_> = caught.iter().filter(is_due).map(|one| one.signal).collect();
+        due.iter().for_each(|signal| signals::send(pid, *signal));
+        // In turn, a `SIGCONT` from here may have undone a `SIGTSTP` to the group.
+        let was_continued = due.contains(&SIGCONT);
+        if (must_stop || was_continued) && self.inbox.is_stop_pending() {
+            if was_continued || !(witnessed.has(SIGTSTP) && signals::is_in_own_group(pid)) {
+                signals::send(pid, SIGTSTP);
             }
+            signals::take_pending_stop();
         }
         self.expected = witnessed.without(caught.iter().map(|one| one.signal));
     }
@@ -84,8 +98,7 @@ impl Program {
                 Some(pid) if self.witness.as_ref().map(Witness::pid) == Some(pid) => {
                     self.witness = None;
                 }
-                // SAFETY: a null status is allowed.
-                Some(orphan) => _ = unsafe { libc::waitpid(orphan, std::ptr::null_mut(), 0) },
+                Some(orphan) => _ = waitpid(Pid::from_raw(orphan), WaitOptions::empty()),
             }
         }
     }
@@ -93,14 +106,12 @@ impl Program {
 
 /// So that the other end of a pipe notices when the program closes it.
 fn let_go_of_streams() {
-    if let Ok(nothing) = std::fs::File::options()
+    let null = std::fs::File::options()
         .read(true)
         .write(true)
-        .open("/dev/null")
-    {
-        for stream in [libc::STDIN_FILENO, libc::STDOUT_FILENO] {
-            // SAFETY: both descriptors are open, and this process has no more use for the stream.
-            unsafe { libc::dup2(nothing.as_raw_fd(), stream) };
-        }
+        .open("/dev/null");
+    if let Ok(null) = null {
+        _ = rustix::stdio::dup2_stdin(&null);
+        _ = rustix::stdio::dup2_stdout(&null);
     }
 }

@@ -1,6 +1,7 @@
 //! Reads from one snapshot of the ledger what admission needs to know of each job in the queue.
 
 use crate::devices::Devices;
+use crate::occupancy::Occupancy;
 use crate::procfs;
 use cuota_ledger::{Cause, GroupReport, Job, MemberReport, Refusal, Snapshot, Waiter, Wish};
 use cuota_policy::admission::{Applicant, Bound, Candidate};
@@ -26,22 +27,11 @@ struct Limited {
 impl Rooms {
     /// `None` while the ledger does not show the job, as just after it was deleted.
     pub fn look(job: &Job, devices: &Devices) -> Option<Self> {
-        let free = || -> Vec<_> {
-            devices
-                .all
-                .iter()
-                .map(|device| devices.free(device.id))
-                .collect()
-        };
-        let (before, snapshot, after) = (free(), job.snapshot(&devices.infos()), free());
-        let outside = |(at, device): (usize, &cuota_ledger::DeviceInfo)| {
-            // Of two readings the larger, or memory freed in between would pass for an outsider's.
-            let free = before.get(at).max(after.get(at)).copied().flatten();
-            free.map_or(Bytes::ZERO, |free| {
-                device.total - free - crate::report::held_on(&snapshot, device.id)
-            })
-        };
-        let outside = snapshot.devices.iter().enumerate().map(outside).collect();
+        let Occupancy { snapshot, devices } = Occupancy::read(devices, |infos| job.snapshot(infos));
+        let outside = devices
+            .iter()
+            .map(|device| device.outside.unwrap_or_default())
+            .collect();
         let is_own = |member: &&MemberReport| member.is_job && member.group == *job.group();
         let own = snapshot.members.iter().find(is_own)?.clone();
         Some(Self {

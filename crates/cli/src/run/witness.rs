@@ -3,6 +3,7 @@
 //! The two look the same to their receiver. So a third member of the group does nothing, with every
 //! signal blocked, and what is pending for it was sent to more than this process.
 
+use super::signals;
 use std::process::{Child, Command, Stdio};
 
 /// Not this executable, or `pkill cuota` and `kill $(pidof cuota)` would pass for signals to the group.
@@ -26,16 +27,12 @@ impl Signals {
 pub struct Witness(Child);
 
 impl Witness {
-    /// Leaves no signal blocked in the calling thread.
     pub fn start() -> Option<Self> {
         let mut command = Command::new(IDLE_PROGRAM);
         command.env_clear().current_dir("/").stdin(Stdio::piped());
         command.stdout(Stdio::null()).stderr(Stdio::null());
         // A child inherits the mask, so it never runs this process's handlers either.
-        set_mask(libc::sigfillset);
-        let child = command.spawn();
-        set_mask(libc::sigemptyset);
-        child.ok().map(Self)
+        signals::with_all_blocked(|| command.spawn()).ok().map(Self)
     }
 
     pub fn pid(&self) -> i32 {
@@ -63,14 +60,5 @@ impl Drop for Witness {
     fn drop(&mut self) {
         _ = self.0.kill();
         _ = self.0.wait();
-    }
-}
-
-fn set_mask(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> i32) {
-    // SAFETY: `fill` makes the set valid, and the old one is not asked for.
-    unsafe {
-        let mut mask = std::mem::zeroed();
-        fill(&mut mask);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut());
     }
 }

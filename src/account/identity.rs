@@ -50,7 +50,15 @@ impl Device {
 
     /// Changes to estimates, for good, if another process has turned out to have the same entry.
     pub(super) fn give_up_shared_entry(&self) -> bool {
-        let is_shared = self.others_pids().contains(&self.nvml_pid());
+        let pid = self.nvml_pid();
+        let is_shared = match self.seat {
+            // Newer drivers give each container its own PIDs, so another container may have the same one.
+            Some((member, seat)) if pid == Some(std::process::id()) => member
+                .peers(seat)
+                .iter()
+                .any(|peer| !peer.is_self && peer.pid.is_some() && peer.nvml_pid == pid),
+            _ => self.others_pids().contains(&pid),
+        };
         if is_shared {
             self.use_estimates("other processes");
         }

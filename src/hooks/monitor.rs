@@ -126,9 +126,10 @@ impl Sight {
             .0
         };
         if !self.is_narrowed() {
+            let visible = self.users.iter().filter(|peer| peer.pid.is_some());
             // A sandbox's one entry stands for all of its processes.
             let own_entries = |entry: Process<N>| {
-                let users: Vec<_> = self.users.iter().filter(|peer| is(peer, &entry)).collect();
+                let users: Vec<_> = visible.clone().filter(|peer| is(peer, &entry)).collect();
                 let each = users.iter().map(|peer| {
                     let is_exact = users.len() == 1 && !peer.is_self;
                     let mut own = if is_exact {

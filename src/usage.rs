@@ -4,7 +4,7 @@ use crate::abi::Outcome;
 use crate::account::Device;
 use crate::reclaim::OWN_PATIENCE;
 use crate::shim::GATE;
-use cuota_heap::{Driver, Obstacle, Report, Trouble, poll_until};
+use cuota_heap::{Driver, Obstacle, Report, Trouble};
 use cuota_ledger::{PoolMode, Relocation, ShortName, Usage};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::classes::ClassUse;
@@ -128,14 +128,15 @@ impl Device {
     pub fn told(&self, memory: impl Fn() -> Outcome<(Bytes, Bytes)>) -> Outcome<(Bounds, Bytes)> {
         let (mut tries, deadline) = (0, Instant::now() + OWN_PATIENCE);
         loop {
-            poll_until(deadline, || !GATE.is_closed());
+            self.shim.heap.await_releases(self.ordinal, deadline);
             let (before, reclaimable) = (self.totals(), self.reclaimable());
             let (free, device_total) = memory()?;
             let bounds = Bounds {
                 device_total,
                 ..self.bounds(Some(free))
             };
-            let still = !GATE.is_closed() && self.totals().charged == before.taken();
+            let still = self.shim.heap.await_releases(self.ordinal, Instant::now())
+                && self.totals().charged == before.taken();
             tries += 1;
             if (still && self.reclaimable() == reclaimable) || tries == 20 {
                 return Ok((bounds, reclaimable));

@@ -129,8 +129,9 @@ def test_a_lowered_max_evicts_within_the_group_and_raising_it_brings_memory_back
 @pytest.mark.parametrize("bound", ["CUOTA_HOST_MAX", "CUSIM_HOST_MEMORY"])
 def test_when_the_host_is_full_the_owner_is_refused_and_nothing_is_harmed(site, bound):
     site.env[bound] = "16MiB"
-    site.group("owner", "--min", "96MiB", "--lend")
+    # It comes before the reservation, since it may not borrow more than its host memory could take.
     borrower = site.tenant().do("hold 96")
+    site.group("owner", "--min", "96MiB", "--lend")
     site.await_figures(borrower)
     owner = site.tenant(CUOTA_GROUP="owner")
 

@@ -96,9 +96,9 @@ macro_rules! driver {
             $crate::driver::Function::new(concat!(stringify!($name), "\0"), $version);
         match FUNCTION.address() {
             Ok(address) => {
-                // SAFETY: this is the function of that name, and the caller passes what `cuda.h` declares for it.
                 #[allow(clippy::missing_transmute_annotations)]
                 let function: extern "C" fn($($crate::driver!(@inferred $argument)),*) -> i32 =
+                    // SAFETY: this is the function of that name, and the caller passes what `cuda.h` declares for it.
                     unsafe { ::std::mem::transmute(address) };
                 $crate::driver::check(function($($argument),*))
             }

@@ -2,20 +2,21 @@
 //!
 //! The other members are in this process, which costs the measured one the same.
 
-use cuota_ledger::{DeviceInfo, Member, Places, Seat, Settings};
+use cuota_config::{DeviceInfo, Places, Settings};
+use cuota_ledger::{AccountId, Member};
 use cuota_policy::Bytes;
 use std::error::Error;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-fn join(settings: &Settings) -> Result<(Member, Seat), Box<dyn Error>> {
+fn join(settings: &Settings) -> Result<(Member, AccountId), Box<dyn Error>> {
     let member = Member::join(settings)?;
-    let seat = member.seat(DeviceInfo {
+    let account = member.account(DeviceInfo {
         total: Bytes::gib(80),
         ..DeviceInfo::default()
     })?;
-    member.charge(seat, Bytes::mib(2), None)?;
-    Ok((member, seat))
+    member.charge(account, Bytes::mib(2), None)?;
+    Ok((member, account))
 }
 
 /// The median of several batches.
@@ -34,7 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let variables = [("CUOTA_GROUP", "lab/job"), ("CUOTA_GROUP_MAX", "64GiB")]
         .map(|(name, value)| (name.into(), value.into()));
     let settings = Settings::resolve(Places::under(root.path()), &variables, &[])?;
-    let (member, seat) = join(&settings)?;
+    let (member, account) = join(&settings)?;
     let mut others = Vec::new();
     println!("members  charge and refund  view");
     for members in [1, 16, 256] {
@@ -44,10 +45,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         // Just after a join, every look lists the folders again.
         std::thread::sleep(Duration::from_millis(100));
         let pair = time(|| {
-            assert!(member.charge(seat, Bytes::mib(2), None).is_ok());
-            member.refund(seat, Bytes::mib(2));
+            assert!(member.charge(account, Bytes::mib(2), None).is_ok());
+            member.refund(account, Bytes::mib(2));
         });
-        let view = time(|| _ = black_box(member.view(seat, None)));
+        let view = time(|| _ = black_box(member.view(account, None)));
         println!("{members:7}  {pair:17.1?}  {view:.1?}");
     }
     Ok(())

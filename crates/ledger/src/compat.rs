@@ -1,5 +1,8 @@
 //! Old names, for callers that have not moved yet.
 
+pub use crate::format::ReservationRequest as Wish;
+pub use crate::member::AccountId as Seat;
+pub use crate::snapshot::AccountReport as SeatReport;
 pub use cuota_config::{
     DeviceInfo, FreeMode, GroupKey, GroupLimits, GroupPath, Limit, Places, PoolMode, Settings,
     SettingsError, Uid, current_user, printable, user_name,
@@ -17,6 +20,6 @@ pub fn set_group(
     settings: &Settings,
     path: &GroupPath,
     limits: GroupLimits,
-) -> Result<(), crate::LedgerError> {
-    crate::set_standing_group(settings, path, limits, &[])
+) -> crate::error::Result<()> {
+    crate::standing::set_standing_group(settings, path, limits, &[])
 }

@@ -1,9 +1,8 @@
 //! Why the shared state cannot be used.
 
-use crate::text::printable;
-use std::fmt;
-use std::io;
+use cuota_config::printable;
 use std::path::Path;
+use std::{fmt, io};
 
 /// One printable line with the path, the cause and, where there is one, the remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,23 +11,22 @@ pub struct LedgerError(String);
 pub(crate) type Result<T> = std::result::Result<T, LedgerError>;
 
 impl LedgerError {
-    pub(crate) fn new(message: impl fmt::Display) -> Self {
-        Self(printable(&message.to_string()))
+    pub(crate) fn new(message: &str) -> Self {
+        Self(printable(message))
     }
 
-    /// `what` goes on from the path: "is damaged".
-    pub(crate) fn about(path: &Path, what: impl fmt::Display) -> Self {
-        Self::new(format_args!("{} {what}", path.display()))
+    /// `what` continues a sentence that starts with the path: "is damaged".
+    pub(crate) fn about(path: &Path, what: &str) -> Self {
+        Self::new(&format!("{} {what}", path.display()))
     }
 
     pub(crate) fn io(path: &Path, error: io::Error) -> Self {
-        match error.raw_os_error() {
-            Some(libc::ELOOP) => {
-                Self::about(path, "is a link, and cuota follows none in its state")
-            }
-            Some(libc::ENOTDIR) => Self::about(path, "is a link or a file, not a folder"),
-            _ => Self::about(path, format_args!("cannot be used: {error}")),
-        }
+        let what = match error.raw_os_error() {
+            Some(libc::ELOOP) => "is a link, and cuota follows none in its state",
+            Some(libc::ENOTDIR) => "is a link or a file, not a folder",
+            _ => &format!("cannot be used: {error}"),
+        };
+        Self::about(path, what)
     }
 }
 

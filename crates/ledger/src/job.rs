@@ -1,23 +1,15 @@
 //! What `cuota run` holds: a group of its own, a place in the queue, and a reservation.
 
 use crate::error::{LedgerError, Result};
-use crate::roster::{Neighbour, Own, Refusal, Roster, Sweep};
+use crate::format::ReservationRequest;
+use crate::member::Member;
+use crate::os;
+use crate::replica::{Neighbour, OwnRecords, Refusal, Replica, Sweep};
 use crate::snapshot::{self, History, Snapshot};
-use crate::{DeviceInfo, GroupPath, Limit, Member, Settings, sys};
+use cuota_config::{DeviceInfo, GroupPath, Limit, Settings};
 use cuota_policy::groups::Tree;
 use cuota_policy::{Bytes, DeviceId};
-use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
-
-/// What a waiting job needs. The order of fields is a stored format.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wish {
-    /// How many devices.
-    pub count: u32,
-    /// The devices that would do, each with what it needs there.
-    #[serde(with = "crate::state::device_ids::Amounts")]
-    pub candidates: Vec<(DeviceId, Bytes)>,
-}
 
 /// One device's part of a reservation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,25 +29,24 @@ pub struct Job {
 impl Job {
     /// Makes the group, under that of the settings. `max` must have been through [`Limit::bind`].
     pub fn open(settings: &Settings, max: Limit) -> Result<Self> {
-        let name = format!(
-            "job-{}-{:06x}",
+        let (parent, pid, suffix) = (
+            &settings.group,
             std::process::id(),
-            sys::unique() & 0xff_ffff
+            os::unique() & 0xff_ffff,
         );
-        let group = settings.group.join(&name);
-        let group = group.map_err(|bad| {
-            LedgerError::new(format_args!(
-                "no room for a job under \"{}\": {}",
-                settings.group, bad.reason
-            ))
-        })?;
-        let mut own = Own::new(settings);
-        (own.card.group, own.card.is_job) = (group.clone(), true);
+        let group = parent
+            .join(&format!("job-{pid}-{suffix:06x}"))
+            .map_err(|bad| {
+                LedgerError::new(&format!(
+                    "no room for a job under \"{parent}\": {}",
+                    bad.reason
+                ))
+            })?;
+        let mut own = OwnRecords::new(settings);
+        (own.member.group, own.member.is_job) = (group.clone(), true);
         own.declare_here(max, Limit::default());
-        Ok(Self {
-            member: Member::join_as(settings, own)?,
-            group,
-        })
+        let member = Member::join_as(settings, own)?;
+        Ok(Self { member, group })
     }
 
     /// For the program's `CUOTA_GROUP`.
@@ -63,24 +54,24 @@ impl Job {
         &self.group
     }
 
-    fn amend(&self, change: impl FnOnce(&mut Own)) -> Result<()> {
-        let mut core = self
-            .member
-            .core()
-            .ok_or_else(|| LedgerError::new("the job belongs to the parent process"))?;
-        core.roster.refresh(Sweep::Never);
-        core.roster.own.limit_ms = core.roster.next_limit_ms();
-        core.amend(|own| {
+    fn amend(&self, change: impl FnOnce(&mut OwnRecords)) -> Result<()> {
+        let in_child = || LedgerError::new("the job belongs to the parent process");
+        let mut inner = self.member.lock().ok_or_else(in_child)?;
+        inner.replica.refresh(Sweep::Never);
+        inner.replica.own.limit_ms = inner.replica.next_limit_ms();
+        inner.amend(|own| {
             change(own);
             Ok(())
-        })
+        })?;
+        inner.note_waiting();
+        Ok(())
     }
 
-    fn look<T: Default>(&self, read: impl FnOnce(&mut Roster) -> T) -> T {
-        self.member.core().map_or_else(T::default, |mut core| {
-            core.note_waiting();
-            core.roster.refresh(Sweep::Now);
-            read(&mut core.roster)
+    fn read<T: Default>(&self, read: impl FnOnce(&mut Replica) -> T) -> T {
+        self.member.lock().map_or_else(T::default, |mut inner| {
+            inner.note_waiting();
+            inner.replica.refresh(Sweep::Now);
+            read(&mut inner.replica)
         })
     }
 
@@ -94,43 +85,35 @@ impl Job {
         self.amend(|own| own.lends = true)
     }
 
-    /// Joins the queue, or changes the wish and keeps the place.
-    pub fn queue(&self, wish: Wish) -> Result<()> {
-        let now_us = self.look(|roster| roster.next_arrival_us());
+    /// Joins the queue, or changes the request and keeps the place.
+    pub fn queue(&self, request: ReservationRequest) -> Result<()> {
+        let now_us = self.read(|replica| replica.next_arrival_us());
         self.amend(|own| {
-            let since = own.card.wish.take().map_or(now_us, |(_, since)| since);
-            own.card.wish = Some((wish, since));
-        })?;
-        self.member.core().inspect(|core| core.note_waiting());
-        Ok(())
+            let since_us = own.member.queued.as_ref().map_or(now_us, |queued| queued.1);
+            own.member.queued = Some((request, since_us));
+        })
     }
 
-    /// Everybody, this job included.
+    /// The whole ledger, this job included.
     pub fn snapshot(&self, devices: &[DeviceInfo]) -> Snapshot {
-        self.look(|roster| snapshot::take(roster, devices))
+        self.read(|replica| snapshot::take(replica, devices))
     }
 
     /// The most that could be reserved on the device now.
     pub fn room(&self, device: DeviceInfo, device_free: Option<Bytes>) -> Bytes {
-        self.look(|roster| {
-            let tree = roster.tree(&device, |_| false);
-            roster
-                .bounds(&tree, &device, device_free)
-                .iter()
-                .map(|bound| bound.room)
-                .min()
-                .unwrap_or_default()
+        self.read(|replica| {
+            let tree = replica.tree(&device);
+            let bounds = replica.bounds(&tree, &device, device_free);
+            bounds.iter().map(|it| it.room).min().unwrap_or_default()
         })
     }
 
     /// What would refuse `bytes` even with no other process or job, standing reservations counted.
     pub fn never_fits(&self, device: DeviceInfo, bytes: Bytes) -> Option<Refusal> {
-        self.look(|roster| {
-            let mut groups = roster.layout.groups_on(&device);
-            groups
-                .iter_mut()
-                .for_each(|group| group.reserved = Bytes::ZERO);
-            roster.refusal(&Tree::new(groups, device.total), &device, bytes, None)
+        self.read(|replica| {
+            let mut groups = replica.layout.groups_on(&device);
+            groups.iter_mut().for_each(|it| it.reserved = Bytes::ZERO);
+            replica.refusal(&Tree::new(groups, device.total), &device, bytes, None)
         })
     }
 
@@ -149,55 +132,52 @@ impl Job {
         // In one order, so that two jobs cannot each take half of what both need.
         let mut shares = shares.to_vec();
         shares.sort_by_key(|share| share.device.id);
-        let seats: Vec<_> = shares
-            .iter()
-            .map(|share| self.member.seat(share.device))
-            .collect::<Result<_>>()?;
-        // Held as ordinary charges until the reservation is published, so that there is no gap.
+        let accounts = shares.iter().map(|share| self.member.account(share.device));
+        let accounts: Vec<_> = accounts.collect::<Result<_>>()?;
+        // The shares are ordinary charges until the reservation is published, so that there is no gap.
         let mut charged = Vec::new();
-        let fits = shares.iter().zip(seats).try_for_each(|(share, seat)| {
-            self.member
-                .charge(seat, share.bytes, share.device_free)
-                .map(|()| charged.push((seat, share.bytes)))
+        let fits = shares.iter().zip(accounts).try_for_each(|(share, id)| {
+            let verdict = self.member.charge(id, share.bytes, share.device_free);
+            verdict.map(|()| charged.push((id, share.bytes)))
         });
         let reserved = Limit::per_device(shares.iter().map(|share| (share.device.id, share.bytes)));
         let published = match fits {
             Ok(()) => self.amend(|own| {
-                own.card.wish = None;
+                own.member.queued = None;
                 own.declare_here(Limit::default(), reserved);
             }),
             Err(_) => Ok(()),
         };
-        for (seat, bytes) in charged {
-            self.member.refund(seat, bytes);
+        for (id, bytes) in charged {
+            self.member.refund(id, bytes);
         }
         published.map(|()| fits)
     }
 
-    /// Asks those in the way for their caches. `true` if anything was given back.
+    /// Asks the processes in the way for their caches. `true` if anything was given back.
     pub fn ask_neighbours(&self, refusal: &Refusal, deadline: Instant) -> bool {
-        let seat = self.member.seat(refusal.device);
-        seat.is_ok_and(|seat| {
+        let ask = |id| {
             self.member
-                .ask_neighbours(seat, Some(refusal), Bytes::ZERO, deadline)
-        })
+                .ask_neighbours(id, Some(refusal), Bytes::ZERO, deadline)
+        };
+        self.member.account(refusal.device).is_ok_and(ask)
     }
 
-    /// Those with memory or a reservation on the device, largest first.
+    /// The processes with memory or a reservation on the device, largest first.
     pub fn neighbours(&self, device: DeviceInfo) -> Vec<Neighbour> {
-        self.look(|roster| roster.neighbours(&device))
+        self.read(|replica| replica.neighbours(&device))
     }
 
     /// Sleeps while keeping the job in the ledger, should that be deleted. Some thread should
     /// spend its time here. [`Job::wake`] ends it early.
     pub fn wait(&self, timeout: Duration) {
-        let start = Instant::now();
+        let start = os::now();
         loop {
-            // A job holds no memory, so whatever is asked of it is done.
-            let mut requests = self.member.wait(timeout.saturating_sub(start.elapsed()));
+            let mut requests = self.member.wait(timeout.saturating_sub(os::now() - start));
             if requests.is_empty() {
                 return;
             }
+            // A job holds no memory, so there is nothing to do for any request.
             requests.serve(|_| true);
             self.member.answer(requests);
         }
@@ -207,13 +187,14 @@ impl Job {
         self.member.wake();
     }
 
-    /// What the job's processes, living or ended, did on each device that they used.
+    /// What the job's processes, running or exited, did on each device that they used.
     pub fn totals(&self) -> Vec<(DeviceId, History)> {
-        self.look(|roster| {
-            let histories = snapshot::histories(roster).into_iter();
+        self.read(|replica| {
+            let mut histories = snapshot::histories(replica);
+            histories.retain(|(node, _), _| *node == replica.layout.leaf);
             histories
-                .filter(|((node, _), _)| *node == roster.layout.leaf)
-                .map(|((_, device), history)| (device.0, history))
+                .into_iter()
+                .map(|((_, id), (_, history))| (id, history))
                 .collect()
         })
     }

@@ -1,23 +1,22 @@
-//! Looking at the ledger without being in it.
+//! Reading the ledger, and sending requests, without being a member.
 
-use crate::call::{Address, Call, Request};
 use crate::error::Result;
-use crate::member::locked;
-use crate::roster::{Lent, Neighbour, Other, Own, Peer, Roster, Sweep, View};
+use crate::format::{Audience, MemberId, Request};
+use crate::os::{self, Backoff, locked, process::Pids};
+use crate::replica::{Neighbour, OtherAccount, OwnRecords, Peer, Replica, Sweep, View};
+use crate::request::{Address, OpenRequest};
 use crate::snapshot::{self, Snapshot};
-use crate::state::events::{self, Event};
-use crate::state::records::Audience;
-use crate::sys::{Backoff, process::Pids};
-use crate::users::{ROOT, Uid};
-use crate::{DeviceInfo, GroupKey, GroupPath, Settings};
+use crate::storage::events::{self, Event};
+use cuota_config::users::{ROOT, Uid};
+use cuota_config::{DeviceInfo, GroupKey, GroupPath, Settings};
 use cuota_policy::Bytes;
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Sees what a process with the same settings would. Only [`Observer::send`] writes anything.
 pub struct Observer {
     settings: Settings,
-    roster: Mutex<Roster>,
+    replica: Mutex<Replica>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,13 +32,13 @@ pub enum Target {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Done,
-    /// It tried, and could not.
+    /// The process could not do it, or did not try.
     Failed,
-    /// It is stopped or busy.
+    /// The process is stopped or busy.
     NoAnswer,
-    /// It ended meanwhile.
+    /// The process ended meanwhile.
     Gone,
-    /// It is another user's.
+    /// The process is another user's.
     NotAllowed,
 }
 
@@ -59,50 +58,45 @@ pub struct Answer {
 /// Whether a group limit applies, or may, so that the process must not run without the ledger.
 /// It reads the whole state: after joining, ask [`crate::Member::is_limited`] instead.
 pub fn needs_ledger(settings: &Settings) -> bool {
-    let mut files = [&settings.machine, &settings.user]
-        .into_iter()
-        .flat_map(|file| &file.groups);
+    let mut configured = settings.machine.groups.iter().chain(&settings.user.groups);
     settings.group_max.is_set()
-            || settings.imposed_limits().iter().any(|(_, limit)| limit.is_set())
-            || settings.machine.limits_of_user(settings.uid()).has_ceiling()
-            || files.any(|(path, limits)| path.contains(&settings.group) && limits.has_ceiling())
-            // Whoever names a group expects its limit, and a state that cannot be read may hide one.
-            || Observer::open(settings).map_or(!settings.group.is_root(), |observer| observer.fresh().has_ceiling())
+        || settings.imposed_limits().iter().any(|(_, it)| it.is_set())
+        || settings.machine.limits_of_user(settings.uid()).has_ceiling()
+        || configured.any(|(path, limits)| path.contains(&settings.group) && limits.has_ceiling())
+        // Whoever names a group expects its limit, and a state that cannot be read may hide one.
+        || Observer::open(settings).map_or(!settings.group.is_root(), |it| it.fresh().has_ceiling())
 }
 
 impl Observer {
     /// A state that does not exist yet is an empty one.
     pub fn open(settings: &Settings) -> Result<Self> {
-        let mut roster = Roster::open(settings, settings.state_path(), Own::new(settings))?;
-        // Being no member, it only notes which of its limits others declared first.
-        let declared = roster.own.card.declared.len();
-        roster.adopt();
-        roster.own.card.declared.truncate(declared);
-        roster.reshape();
-        Ok(Self {
-            settings: settings.clone(),
-            roster: Mutex::new(roster),
-        })
+        let mut replica = Replica::open(settings, OwnRecords::new(settings))?;
+        // An observer copies no limit. It only learns which of its own a member declared earlier.
+        let declared = replica.own.member.declared.len();
+        replica.adopt_limits();
+        replica.own.member.declared.truncate(declared);
+        replica.rebuild_layout();
+        let (settings, replica) = (settings.clone(), Mutex::new(replica));
+        Ok(Self { settings, replica })
     }
 
-    fn fresh(&self) -> MutexGuard<'_, Roster> {
-        let mut roster = locked(&self.roster);
-        roster.rescan_in(self.settings.state_path());
-        roster.refresh(Sweep::Now);
-        roster
+    fn fresh(&self) -> MutexGuard<'_, Replica> {
+        let mut replica = locked(&self.replica);
+        replica.rescan_in(self.settings.state_path());
+        replica.refresh(Sweep::Now);
+        replica
     }
 
-    fn fresh_for(&self, device: DeviceInfo) -> MutexGuard<'_, Roster> {
-        let mut roster = self.fresh();
-        if roster.own.seat_of(&device).is_none() && roster.own.add_device(device).is_ok() {
-            roster.reshape();
+    fn fresh_for(&self, device: DeviceInfo) -> MutexGuard<'_, Replica> {
+        let mut replica = self.fresh();
+        if replica.own.index_of(&device).is_none() && replica.own.add_device(device).is_ok() {
+            replica.rebuild_layout();
         }
-        roster
+        replica
     }
 
     pub fn view(&self, device: DeviceInfo, device_free: Option<Bytes>) -> View {
-        self.fresh_for(device)
-            .view(&device, device_free, Lent::Closed)
+        self.fresh_for(device).view(&device, device_free, false)
     }
 
     /// The processes on the device inside the smallest group limit that applies (all, if none does).
@@ -115,22 +109,22 @@ impl Observer {
     }
 
     pub fn snapshot(&self, devices: &[DeviceInfo]) -> Snapshot {
-        let mut roster = self.fresh();
-        // Its own `CUOTA_GROUP_MAX` limits nobody.
-        let declared = std::mem::take(&mut roster.own.card.declared);
-        roster.reshape();
-        let snapshot = snapshot::take(&mut roster, devices);
-        roster.own.card.declared = declared;
-        roster.reshape();
+        let mut replica = self.fresh();
+        // The observer's own `CUOTA_GROUP_MAX` limits nobody.
+        let declared = std::mem::take(&mut replica.own.member.declared);
+        replica.rebuild_layout();
+        let snapshot = snapshot::take(&mut replica, devices);
+        replica.own.member.declared = declared;
+        replica.rebuild_layout();
         snapshot
     }
 
     /// Oldest first.
     pub fn events(&self) -> Vec<Event> {
-        events::read(&self.fresh().desks)
+        events::read(&self.fresh().user_dirs)
     }
 
-    /// Asks the CUDA processes of `target`, and waits for all their answers or until the time is up,
+    /// Asks the CUDA processes of `target`, and waits for all their replies or until the time is up,
     /// when the request is withdrawn. Empty if there is no such process.
     pub fn send(
         &self,
@@ -138,124 +132,114 @@ impl Observer {
         request: Request,
         timeout: Duration,
     ) -> Result<Vec<Answer>> {
-        let roster = self.fresh();
-        let Some(audience) = audience(&roster, target) else {
+        let replica = self.fresh();
+        let (Some(audience), Some(state)) = (audience(&replica, target), replica.state.clone())
+        else {
             return Ok(Vec::new());
         };
-        let mut asked = addressees(&roster, &audience, request);
-        let Some(state) = roster.state.clone().filter(|_| !asked.is_empty()) else {
-            return Ok(Vec::new());
-        };
-        let asker = roster.own.card.token;
-        drop(roster);
-
-        let mut call = Call::post(&state, &state.own_desk()?, asker, audience, request)?;
-        let (start, mut backoff) = (Instant::now(), Backoff::new());
+        let (sender, (addresses, mut answers)) = (
+            replica.own.member.id,
+            recipients(&replica, &audience, request),
+        );
+        drop(replica);
+        if answers.is_empty() {
+            return Ok(answers);
+        }
+        let mut request = OpenRequest::post(&state, &state.own_dir()?, sender, audience, request)?;
+        let (start, mut backoff) = (os::now(), Backoff::default());
+        let is_awaited = |answer: &Answer| answer.outcome == Outcome::NoAnswer;
         loop {
-            for (address, answer) in asked
+            for (answer, address) in answers
                 .iter_mut()
-                .filter(|(_, answer)| answer.outcome == Outcome::NoAnswer)
+                .zip(&addresses)
+                .filter(|it| is_awaited(it.0))
             {
-                answer.outcome = call
-                    .poll(address)
-                    .succeeded
-                    .map_or(Outcome::NoAnswer, |done| {
-                        if done { Outcome::Done } else { Outcome::Failed }
-                    });
+                answer.outcome = match request.poll(address).0 {
+                    Some(true) => Outcome::Done,
+                    Some(false) => Outcome::Failed,
+                    None => Outcome::NoAnswer,
+                };
             }
-            let roster = self.fresh();
-            for (_, answer) in &mut asked {
-                let held = held_by(&roster, answer.id);
+            let replica = self.fresh();
+            for answer in &mut answers {
+                let held = held_by(&replica, answer.id);
                 answer.held_after = held.unwrap_or_default();
-                if held.is_none() && answer.outcome == Outcome::NoAnswer {
+                if held.is_none() && is_awaited(answer) {
                     answer.outcome = Outcome::Gone;
                 }
             }
-            drop(roster);
-            if start.elapsed() >= timeout
-                || asked
-                    .iter()
-                    .all(|(_, answer)| answer.outcome != Outcome::NoAnswer)
-            {
-                return Ok(asked.into_iter().map(|(_, answer)| answer).collect());
+            drop(replica);
+            if os::now() - start >= timeout || !answers.iter().any(is_awaited) {
+                return Ok(answers);
             }
             backoff.pause();
         }
     }
 }
 
-/// `None` if the member is gone.
-fn held_by(roster: &Roster, id: u64) -> Option<Bytes> {
-    let accounts = roster.others().filter(|other| other.account.token == id);
+/// Over all devices. `None` if the member has exited.
+fn held_by(replica: &Replica, id: MemberId) -> Option<Bytes> {
+    let accounts = replica.others().filter(|other| other.member.id == id);
     accounts
         .map(|other| other.account.held)
         .reduce(|sum, held| sum + held)
 }
 
-fn processes(roster: &Roster) -> impl Iterator<Item = Other<'_>> {
-    roster
+/// The first account of each CUDA process.
+fn processes(replica: &Replica) -> impl Iterator<Item = OtherAccount<'_>> {
+    replica
         .others()
-        .filter(|other| other.account.seat == 0 && !other.card.is_job)
+        .filter(|it| it.account.device_index == 0 && !it.member.is_job)
 }
 
-fn audience(roster: &Roster, target: &Target) -> Option<Audience> {
+fn audience(replica: &Replica, target: &Target) -> Option<Audience> {
     Some(match target {
         Target::Pid(pid) => {
-            let mut pids = Pids::new();
-            // A card can claim any PID, so this user's own come first.
-            let claimants =
-                processes(roster).filter(|other| pids.of(other.card.process) == Some(*pid));
+            let pids = Pids::default();
+            let named = processes(replica).filter(|it| pids.of(it.member.process) == Some(*pid));
+            // Another user's record can give any PID, so this user's own come first.
             Audience::Member(
-                claimants
-                    .min_by_key(|other| other.desk.owner != roster.rules.uid)?
-                    .account
-                    .token,
+                named
+                    .min_by_key(|it| it.dir.owner != replica.uid)?
+                    .member
+                    .id,
             )
         }
         Target::Group(path) => {
-            let (everybodys, uid) = (
-                GroupKey {
-                    owner: None,
-                    path: path.clone(),
-                },
-                roster.rules.uid,
-            );
-            let is_wide = uid == ROOT || roster.layout.index.contains_key(&everybodys);
-            Audience::Group(GroupKey {
-                owner: (!is_wide).then_some(uid),
-                ..everybodys
-            })
+            let (owner, path) = (None, path.clone());
+            let mut group = GroupKey { owner, path };
+            if replica.uid != ROOT && !replica.layout.index.contains_key(&group) {
+                group.owner = Some(replica.uid);
+            }
+            Audience::Group(group)
         }
         Target::Exact(group) => Audience::Group(group.clone()),
     })
 }
 
-fn addressees(roster: &Roster, audience: &Audience, request: Request) -> Vec<(Address, Answer)> {
-    let (mut pids, uid) = (Pids::new(), roster.rules.uid);
-    let addressee = |other: Other| {
-        let (id, user) = (other.account.token, other.desk.owner);
-        let held = held_by(roster, id).unwrap_or_default();
-        let is_allowed = !request.is_privileged() || [user, ROOT].contains(&uid);
-        let outcome = if is_allowed {
-            Outcome::NoAnswer
-        } else {
-            Outcome::NotAllowed
-        };
-        let (pid, command) = (pids.of(other.card.process), other.card.command.clone());
-        (
-            Address::of(&other),
-            Answer {
-                id,
-                pid,
-                user,
-                command,
-                outcome,
-                held_before: held,
-                held_after: held,
+fn recipients(
+    replica: &Replica,
+    audience: &Audience,
+    request: Request,
+) -> (Vec<Address>, Vec<Answer>) {
+    let pids = Pids::default();
+    let recipient = |other: OtherAccount| {
+        let (id, user) = (other.member.id, other.dir.owner);
+        let held = held_by(replica, id).unwrap_or_default();
+        let answer = Answer {
+            id,
+            pid: pids.of(other.member.process),
+            user,
+            command: other.member.command.clone(),
+            outcome: match !request.is_privileged() || [user, ROOT].contains(&replica.uid) {
+                true => Outcome::NoAnswer,
+                false => Outcome::NotAllowed,
             },
-        )
+            held_before: held,
+            held_after: held,
+        };
+        (Address::of(&other), answer)
     };
-    let addressed =
-        processes(roster).filter(|other| audience.includes(other.desk.owner, other.card));
-    addressed.map(addressee).collect()
+    let addressed = processes(replica).filter(|it| audience.includes(it.dir.owner, it.member));
+    addressed.map(recipient).unzip()
 }

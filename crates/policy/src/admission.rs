@@ -78,7 +78,7 @@ pub fn decide(applicant: &Applicant, ahead: &[Applicant], placement: Placement) 
     Verdict::Start(chosen.iter().map(|candidate| candidate.device).collect())
 }
 
-/// Room that is spoken for by the queue, by device and bound.
+/// Room that is kept for jobs further up the queue, by device and bound.
 #[derive(Default)]
 struct Kept(BTreeMap<(DeviceId, usize), Bytes>);
 

@@ -5,7 +5,7 @@ pub const ROUNDS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {
-    /// The account may hold claims that will not be taken up, or be out of date.
+    /// Measure again: the account may be out of date, or include charges that will be refunded.
     Recount,
     Cache,
     /// What the driver's own pools keep.
@@ -17,7 +17,7 @@ pub enum Remedy {
     Eviction,
 }
 
-/// A request that has just fallen short.
+/// An allocation that has just failed for lack of room.
 #[derive(Clone, Copy, Debug)]
 pub struct Need {
     /// Whether it is within the smallest limit, and so could fit at all.

@@ -1,9 +1,9 @@
-//! When a process's memory leaves for the host unasked, and when it returns, so that it does not thrash.
+//! When a process moves its memory to the host and back of its own accord, without thrashing.
 
 use crate::Bytes;
 use std::time::Duration;
 
-/// Memory stays away at least this long, and a failed attempt to move any is not repeated sooner.
+/// Memory stays on the host at least this long, and a failed attempt to move any is not repeated sooner.
 const REST: Duration = Duration::from_secs(3);
 /// Without host-backed pages an evicted process cannot run, so a lowered limit evicts only one this idle.
 const IDLE_ENOUGH: Duration = Duration::from_secs(5);
@@ -44,7 +44,7 @@ impl Residence {
     }
 }
 
-/// An eighth to spare, so that the next small request of a neighbour does not evict it again.
+/// Requires an eighth to spare, so that a neighbour's next small request does not evict the memory again.
 pub fn is_room_to_return(room: Bytes, away: Bytes) -> bool {
     room >= away + away.scaled(1, 8)
 }

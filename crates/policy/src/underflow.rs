@@ -1,6 +1,5 @@
-//! Subtraction from an account, where a result below zero is a bug and must not pass in silence.
+//! Reports an account that would go below zero, which is a bug and must not pass in silence.
 
-use crate::Bytes;
 use std::fmt;
 use std::panic::Location;
 use std::sync::OnceLock;
@@ -10,8 +9,8 @@ static REPORTER: OnceLock<fn(Underflow)> = OnceLock::new();
 /// More was taken from an account than it held, as after a double refund.
 #[derive(Clone, Copy, Debug)]
 pub struct Underflow {
-    held: Bytes,
-    taken: Bytes,
+    held: u64,
+    taken: u64,
     at: &'static Location<'static>,
 }
 
@@ -20,8 +19,7 @@ impl fmt::Display for Underflow {
         let Self { held, taken, at } = self;
         write!(
             f,
-            "internal error: {} bytes were taken from an account of {} at {at}; it now reads zero. Please report this",
-            taken.0, held.0
+            "internal error: {taken} bytes were taken from an account of {held} at {at}; it now reads zero. Please report this"
         )
     }
 }
@@ -32,23 +30,12 @@ pub fn on_underflow(report: fn(Underflow)) {
     _ = REPORTER.set(report);
 }
 
-impl Bytes {
-    /// Takes `amount` from this account. Taking more than it holds leaves zero, and is reported:
-    /// see [`on_underflow`].
-    #[track_caller]
-    pub fn debit(&mut self, amount: Self) {
-        let held = *self;
-        *self = held - amount;
-        if amount > held {
-            let underflow = Underflow {
-                held,
-                taken: amount,
-                at: Location::caller(),
-            };
-            match REPORTER.get() {
-                Some(report) => report(underflow),
-                None => panic!("{underflow}"),
-            }
-        }
+#[track_caller]
+pub(crate) fn report(held: u64, taken: u64) {
+    let at = Location::caller();
+    let underflow = Underflow { held, taken, at };
+    match REPORTER.get() {
+        Some(report) => report(underflow),
+        None => panic!("{underflow}"),
     }
 }

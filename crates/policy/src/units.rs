@@ -30,6 +30,16 @@ impl Bytes {
         Self(count << 30)
     }
 
+    /// Takes `amount` from this account. Taking more than it holds leaves zero, and is reported:
+    /// see [`crate::on_underflow`].
+    #[track_caller]
+    pub fn debit(&mut self, amount: Self) {
+        let held = std::mem::replace(self, *self - amount);
+        if amount > held {
+            crate::underflow::report(held.0, amount.0);
+        }
+    }
+
     /// The next multiple of `unit`, or `MAX` if there is none.
     pub const fn round_up(self, unit: Self) -> Self {
         match self.0.checked_next_multiple_of(unit.0) {
@@ -110,7 +120,9 @@ impl DeviceAddr {
 }
 
 /// A device's UUID: the one name that CUDA, NVML and every process agree on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct DeviceId(pub [u8; 16]);
 
 impl DeviceId {

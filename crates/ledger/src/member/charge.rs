@@ -1,172 +1,217 @@
-//! Taking memory and giving it back.
+//! Taking memory and giving it back. `cuota_policy::groups::claims` explains how racing claims settle.
 
-use super::{Core, Member, Seat, locked};
-use crate::roster::{Lent, Refusal, Sweep};
-use crate::state::records::{Account, Token};
-use crate::state::table::Record;
-use crate::sys::{self, Backoff};
-use crate::{DeviceInfo, LedgerError};
+use super::{AccountId, Inner, Member};
+use crate::format::{Account, MemberId, Record};
+use crate::os::{self, Backoff, locked};
+use crate::replica::{Refusal, Sweep};
+use cuota_config::DeviceInfo;
 use cuota_policy::Bytes;
 use cuota_policy::groups::claims::{self, Counting, Step};
 use std::time::{Duration, Instant};
 
 /// How long a racing claim may stay unsettled before its member is taken to be stopped.
-const CLAIM_PATIENCE: Duration = Duration::from_millis(500);
+const CLAIM_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Claims that were waited for in vain, by ticket and member. They count as granted from then on.
-#[derive(Default)]
-pub(super) struct Stalled(Vec<(u64, Token)>);
+/// A claim's ticket and member, which identify it and put it in order.
+pub(super) type Rank = (u64, MemberId);
 
-struct Claim {
-    seat: Seat,
-    device: DeviceInfo,
+/// A charge that is being settled.
+struct Claim<'a> {
+    account: AccountId,
     bytes: Bytes,
     device_free: Option<Bytes>,
-    lent: Lent,
-    /// Its ticket and member.
-    rank: (u64, Token),
+    is_evictable: bool,
+    rank: Rank,
+    deadline: Instant,
+    is_published: bool,
+    /// Exited members count until the charge does not fit, because finding them is the slow part.
+    sweep: Sweep,
+    stalled: &'a mut Vec<Rank>,
 }
+
+type Verdict = Result<(), Refusal>;
 
 impl Member {
     /// Call before the driver allocates, with the device's free memory as it was just now.
-    pub fn charge(
-        &self,
-        seat: Seat,
-        bytes: Bytes,
-        device_free: Option<Bytes>,
-    ) -> Result<(), Refusal> {
-        self.claim(seat, bytes, device_free, false)
+    pub fn charge(&self, id: AccountId, bytes: Bytes, device_free: Option<Bytes>) -> Verdict {
+        self.claim(id, bytes, device_free, false)
     }
 
     /// As [`Member::charge`], for memory that can be evicted, which may go into a lent reservation.
-    pub fn borrow(
-        &self,
-        seat: Seat,
-        bytes: Bytes,
-        device_free: Option<Bytes>,
-    ) -> Result<(), Refusal> {
-        self.claim(seat, bytes, device_free, true)
+    pub fn borrow(&self, id: AccountId, bytes: Bytes, device_free: Option<Bytes>) -> Verdict {
+        self.claim(id, bytes, device_free, true)
     }
 
     fn claim(
         &self,
-        seat: Seat,
+        account: AccountId,
         bytes: Bytes,
         device_free: Option<Bytes>,
         is_evictable: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Verdict {
         if bytes == Bytes::ZERO || !self.generation.is_current() {
             return Ok(());
         }
-        let mut stalled = locked(&self.claiming);
-        let (start, mut backoff) = (Instant::now(), Backoff::new());
-        let rank = (sys::since_epoch().as_micros() as u64, self.token);
-        let mut step = Step::Claim;
-        // The dead count until a charge does not fit, because asking after them is the slow part.
-        let mut sweep = Sweep::Never;
+        let (mut stalled, mut backoff) = (locked(&self.stalled_claims), Backoff::default());
+        let mut claim = Claim {
+            account,
+            bytes,
+            device_free,
+            is_evictable,
+            rank: (os::since_epoch().as_micros() as u64, self.id),
+            deadline: os::now() + CLAIM_TIMEOUT,
+            is_published: true,
+            sweep: Sweep::Never,
+            stalled: &mut stalled,
+        };
         loop {
-            let Some((mut core, device)) = self.core_at(seat) else {
-                return Ok(());
-            };
-            let claim = Claim {
-                seat,
-                device,
-                bytes,
-                device_free,
-                rank,
-                lent: core.lent(is_evictable),
-            };
-            let published = step == Step::Claim;
-            core.show_claim(&claim, published);
-            if let Some(refusal) = core.unrecorded(&claim) {
-                core.show_claim(&claim, false);
-                return Err(refusal);
-            }
-            core.roster.refresh(sweep);
-            let is_late = start.elapsed() > CLAIM_PATIENCE;
-            let mut refusal = None;
-            step = claims::next_step(published, |counting| {
-                let counting = if is_late && counting == Counting::Stalled {
-                    Counting::All
-                } else {
-                    counting
-                };
-                let found = core.refusal(&claim, counting, &stalled);
-                let fits = found.is_none();
-                refusal = found.or(refusal.take());
-                fits
-            });
-            match (step, refusal) {
-                (Step::Take, _) => {
-                    core.add(seat, bytes);
-                    return Ok(());
-                }
-                (_, None) => {}
-                _ if sweep == Sweep::Never => (sweep, step) = (Sweep::Now, Step::Claim),
-                (Step::Refuse, Some(refusal)) => {
-                    if is_late {
-                        let claiming = core
-                            .roster
-                            .others()
-                            .filter(|other| other.account.claim > Bytes::ZERO);
-                        stalled.0 = claiming
-                            .map(|other| (other.account.ticket, other.account.token))
-                            .collect();
-                    }
-                    core.show_claim(&claim, false);
-                    return Err(refusal);
-                }
-                _ => {
-                    core.show_claim(&claim, step == Step::Claim);
-                    drop(core);
-                    backoff.pause();
-                }
+            match self.with(account, |inner, device| claim.try_settle(inner, device)) {
+                Some(None) => backoff.pause(),
+                verdict => return verdict.flatten().unwrap_or(Ok(())),
             }
         }
     }
 
     /// Call once the driver has given memory, with all that the process now really holds on the
-    /// device. Only this raises peaks, because the driver may refuse what was charged.
-    pub fn confirm(&self, seat: Seat, taken: Bytes) {
-        let Some((mut core, device)) = self.core_at(seat) else {
-            return;
-        };
-        let Account {
-            held, unconfirmed, ..
-        } = core.roster.own.accounts[seat.0];
-        if unconfirmed != held - taken {
-            core.update(seat, |account| account.unconfirmed = held - taken);
-            core.note_peaks(seat, &device);
-        }
+    /// device. A charge alone raises no peak, because the driver may still refuse it.
+    pub fn confirm(&self, id: AccountId, taken: Bytes) {
+        self.with(id, |inner, device| {
+            let account = inner.replica.own.accounts[id.0];
+            if account.unconfirmed != account.held - taken {
+                inner.update(id, |account| account.unconfirmed = account.held - taken);
+                inner.raise_peaks(id, device);
+            }
+        });
     }
 
     /// For memory that the driver has already taken. It may put a group over its limit.
-    pub fn force(&self, seat: Seat, bytes: Bytes) {
-        if let Some((mut core, device)) = self.core_at(seat).filter(|_| bytes > Bytes::ZERO) {
-            core.update(seat, |account| account.held += bytes);
-            core.roster.refresh(Sweep::Never);
-            core.note_peaks(seat, &device);
+    pub fn force(&self, id: AccountId, bytes: Bytes) {
+        if bytes > Bytes::ZERO {
+            self.with(id, |inner, device| {
+                inner.update(id, |account| account.held += bytes);
+                inner.replica.refresh(Sweep::Never);
+                inner.raise_peaks(id, device);
+            });
         }
     }
 
     /// Call after the driver has freed.
-    pub fn refund(&self, seat: Seat, bytes: Bytes) {
-        if let Some((mut core, _)) = self.core_at(seat).filter(|_| bytes > Bytes::ZERO) {
-            core.update(seat, |account| {
-                account.held.debit(bytes);
-                account.unconfirmed -= bytes;
-            });
+    pub fn refund(&self, id: AccountId, bytes: Bytes) {
+        let refund = |account: &mut Account| {
+            account.held.debit(bytes);
+            account.unconfirmed -= bytes;
+        };
+        if bytes > Bytes::ZERO {
+            self.with(id, |inner, _| inner.update(id, refund));
         }
     }
 }
 
-impl Core {
-    /// If the write fails, upkeep tries again.
-    pub(super) fn update(&mut self, seat: Seat, change: impl FnOnce(&mut Account)) {
-        change(&mut self.roster.own.accounts[seat.0]);
-        let write = |core: &Self| {
-            core.presence
-                .write(seat.0, &core.roster.own.accounts[seat.0])
+impl Claim<'_> {
+    /// Writes the claim, reads everybody's accounts, and decides. `None` if a rival has yet to settle.
+    fn try_settle(&mut self, inner: &mut Inner, device: &DeviceInfo) -> Option<Verdict> {
+        self.publish(inner, self.is_published);
+        if let Some(refusal) = self.unrecorded(inner, device) {
+            self.publish(inner, false);
+            return Some(Err(refusal));
+        }
+        inner.replica.refresh(self.sweep);
+        let (is_late, mut refusal) = (os::now() > self.deadline, None);
+        let step = claims::next_step(self.is_published, |counting| {
+            let found = self.refusal(inner, device, counting, is_late);
+            found.map(|found| refusal = Some(found)).is_none()
+        });
+        match (step, refusal) {
+            (Step::Take, _) => {
+                // One write turns the claim into a charge, so that no reader misses both.
+                inner.update(self.account, |account| {
+                    account.held += self.bytes;
+                    account.unconfirmed += self.bytes;
+                    (account.claim, account.ticket) = (Bytes::ZERO, 0);
+                });
+                Some(Ok(()))
+            }
+            _ if self.sweep == Sweep::Never => {
+                self.sweep = Sweep::Now;
+                self.try_settle(inner, device)
+            }
+            (Step::Refuse, Some(refusal)) => {
+                if is_late {
+                    let rivals = inner
+                        .replica
+                        .others()
+                        .filter(|it| it.account.claim > Bytes::ZERO);
+                    *self.stalled = rivals.map(|it| (it.account.ticket, it.member.id)).collect();
+                }
+                self.publish(inner, false);
+                Some(Err(refusal))
+            }
+            _ => {
+                self.publish(inner, step == Step::Claim);
+                None
+            }
+        }
+    }
+
+    fn publish(&mut self, inner: &mut Inner, is_published: bool) {
+        self.is_published = is_published;
+        let shown = is_published
+            .then_some((self.bytes, self.rank.0))
+            .unwrap_or_default();
+        if inner.replica.own.accounts[self.account.0].claim != shown.0 {
+            inner.update(self.account, |account| {
+                (account.claim, account.ticket) = shown
+            });
+        }
+    }
+
+    /// A claim that nobody can see must not be granted under a limit that others share.
+    fn unrecorded(&self, inner: &mut Inner, device: &DeviceInfo) -> Option<Refusal> {
+        let (error, tree) = (inner.write_error.clone()?, inner.replica.tree(device));
+        let mut refusal = inner
+            .replica
+            .refusal(&tree, device, Bytes::MAX, self.device_free)?;
+        (refusal.asked, refusal.unrecorded) = (self.bytes, Some(Box::new(error)));
+        Some(refusal)
+    }
+
+    /// Why the claim would not fit if the rivals that `counting` names were granted.
+    fn refusal(
+        &self,
+        inner: &mut Inner,
+        device: &DeviceInfo,
+        counting: Counting,
+        is_late: bool,
+    ) -> Option<Refusal> {
+        let is_granted = |rank: Rank| match counting {
+            _ if rank == self.rank => false,
+            Counting::None => false,
+            Counting::Stalled => is_late || self.stalled.contains(&rank),
+            Counting::Earlier => rank < self.rank || self.stalled.contains(&rank),
+            Counting::All => true,
+        };
+        let amount = |account: &Account| match account.claim {
+            Bytes(1..) if is_granted((account.ticket, account.member)) => {
+                account.held + account.claim
+            }
+            _ => account.held,
+        };
+        let may_borrow = self.is_evictable && inner.may_borrow();
+        let tree = inner.replica.tree_of(device, may_borrow, amount);
+        inner
+            .replica
+            .refusal(&tree, device, self.bytes, self.device_free)
+    }
+}
+
+impl Inner {
+    /// Changes an account and writes it. If the write fails, maintenance tries again.
+    pub(super) fn update(&mut self, id: AccountId, change: impl FnOnce(&mut Account)) {
+        change(&mut self.replica.own.accounts[id.0]);
+        let write = |inner: &Self| {
+            inner
+                .registration
+                .write(id.0, &inner.replica.own.accounts[id.0])
         };
         let mut written = write(self);
         if !matches!(written, Ok(true)) {
@@ -175,81 +220,16 @@ impl Core {
         }
         self.write_error = written
             .err()
-            .map(|error| LedgerError::io(&self.presence.desk.path.join(Account::FILE), error));
+            .map(|error| self.registration.dir.error(Account::FILE, error));
     }
 
-    /// A claim that nobody can see must not be granted where others count on seeing it.
-    fn unrecorded(&mut self, claim: &Claim) -> Option<Refusal> {
-        let unrecorded = Some(Box::new(self.write_error.clone()?));
-        let tree = self.roster.tree(&claim.device, |_| false);
-        let nearest = self
-            .roster
-            .refusal(&tree, &claim.device, Bytes::MAX, claim.device_free)?;
-        Some(Refusal {
-            asked: claim.bytes,
-            unrecorded,
-            ..nearest
-        })
+    pub(super) fn may_borrow(&self) -> bool {
+        self.next_loan.is_some_and(|from| os::now() >= from)
     }
 
-    pub(super) fn lent(&self, is_evictable: bool) -> Lent {
-        if is_evictable && self.next_loan.is_some_and(|from| Instant::now() >= from) {
-            Lent::Open
-        } else {
-            Lent::Closed
-        }
-    }
-
-    fn show_claim(&mut self, claim: &Claim, is_shown: bool) {
-        let shown = if is_shown {
-            (claim.bytes, claim.rank.0)
-        } else {
-            (Bytes::ZERO, 0)
-        };
-        if self.roster.own.accounts[claim.seat.0].claim != shown.0 {
-            self.update(claim.seat, |account| {
-                (account.claim, account.ticket) = shown
-            });
-        }
-    }
-
-    fn refusal(&mut self, claim: &Claim, counting: Counting, stalled: &Stalled) -> Option<Refusal> {
-        let tree = self.roster.tree_with(&claim.device, claim.lent, |other| {
-            let rank = (other.ticket, other.token);
-            counting == Counting::All
-                || counting == Counting::Earlier && rank < claim.rank
-                || counting != Counting::None && stalled.0.contains(&rank)
-        });
-        self.roster
-            .refusal(&tree, &claim.device, claim.bytes, claim.device_free)
-    }
-
-    /// One write turns the claim into a charge, so that no reader misses both.
-    fn add(&mut self, seat: Seat, bytes: Bytes) {
-        self.update(seat, |account| {
-            account.unconfirmed += bytes;
-            (account.held, account.claim, account.ticket) = (account.held + bytes, Bytes::ZERO, 0)
-        });
-    }
-
-    pub(super) fn note_peaks(&mut self, seat: Seat, device: &DeviceInfo) {
-        let Self {
-            seats,
-            roster,
-            presence,
-            ..
-        } = self;
-        let Some(scribe) = &mut seats[seat.0].scribe else {
-            return;
-        };
-        let confirmed = |account: &Account| account.held - account.unconfirmed;
-        let tree = roster.tree_of(device, Lent::Closed, confirmed);
-        if scribe.is_peak(roster, &tree) {
-            // It may be one only because the dead were counted.
-            roster.refresh(Sweep::IfDue);
-            let tree = roster.tree_of(device, Lent::Closed, confirmed);
-            scribe.raise_peaks(roster, &tree);
-            scribe.save(presence);
+    pub(super) fn raise_peaks(&mut self, id: AccountId, device: &DeviceInfo) {
+        if let Some(history) = &mut self.figures[id.0].history {
+            history.raise_peaks(&self.registration, &mut self.replica, device);
         }
     }
 }

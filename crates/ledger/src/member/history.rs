@@ -1,85 +1,114 @@
-//! Keeps a member's peaks and counts where they outlast it.
+//! Keeps a member's peaks and counts in a record that outlasts it.
 
-use super::presence::Presence;
+use super::registration::Registration;
 use crate::error::Result;
-use crate::roster::Roster;
-use crate::state::records::{Level, Tally};
-use crate::state::table::{self, Hold, MAX_SLOT, Record};
-use crate::{DeviceInfo, GroupKey, GroupPath, sys};
-use cuota_policy::groups::Tree;
+use crate::format::{HistoryLevel, HistoryRecord, Record, Usage};
+use crate::os;
+use crate::replica::{Replica, Sweep};
+use crate::storage::lock::SlotLock;
+use crate::storage::table::{self, MAX_SLOT};
+use cuota_config::{DeviceInfo, GroupKey, GroupPath};
 
-/// Past this many, the oldest history makes way.
+/// Past this many records, the oldest is reused.
 const KEPT: usize = 2048;
 
-pub struct Scribe {
-    hold: Hold,
-    pub tally: Tally,
+pub struct HistoryWriter {
+    lock: SlotLock,
+    record: HistoryRecord,
 }
 
-impl Scribe {
-    pub fn take(presence: &Presence, group: &GroupPath, device: &DeviceInfo) -> Result<Self> {
-        let folder = presence.folder()?;
-        let mut all = table::read_all::<Tally>(&folder.write(Tally::FILE)?);
-        let is_same = |tally: &Tally| tally.group == *group && tally.device == device.id;
+impl HistoryWriter {
+    pub fn open(
+        registration: &Registration,
+        group: &GroupPath,
+        device: &DeviceInfo,
+    ) -> Result<Self> {
+        let dir = registration.open_dir()?;
+        let mut all = table::read_all::<HistoryRecord>(&dir.write(HistoryRecord::FILE)?);
+        let is_same = |record: &HistoryRecord| record.group == *group && record.device == device.id;
         let end = all.last().map_or(1, |(slot, _)| slot + 1);
+        // The new record is the latest even if the wall clock was set back.
+        let started_ms = all
+            .iter()
+            .map(|(_, it)| it.started_ms)
+            .fold(os::now_ms(), u64::max);
         if all.len() < KEPT {
-            all.retain(|(_, tally)| is_same(tally));
+            all.retain(|(_, record)| is_same(record));
         }
-        all.sort_by_key(|(_, tally)| (!is_same(tally), tally.started_ms));
-        let hold = Hold::take::<Tally>(
-            &folder,
-            0,
-            all.iter().map(|(slot, _)| *slot).chain(end..=MAX_SLOT),
-        )?;
-        // Its last holder may have added to it since the first reading.
-        let earlier = table::glance(&hold.reopen::<Tally>(&folder)?, hold.slot).filter(is_same);
-        let tally = Tally {
+        all.sort_by_key(|(_, record)| (!is_same(record), record.started_ms));
+        let slots = all.iter().map(|(slot, _)| *slot).chain(end..=MAX_SLOT);
+        let lock = SlotLock::take::<HistoryRecord>(&dir, 0, slots)?;
+        // The slot's last holder may have added to it since the first reading.
+        let earlier = table::try_read(&lock.reopen::<HistoryRecord>(&dir)?, lock.slot);
+        let record = HistoryRecord {
             group: group.clone(),
             device: device.id,
             device_size: device.total,
-            started_ms: sys::now_ms(),
-            ..earlier.unwrap_or_default()
+            started_ms,
+            ..earlier.filter(is_same).unwrap_or_default()
         };
-        hold.write(&folder, &tally)?;
-        Ok(Self { hold, tally })
+        lock.write(&dir, &record)?;
+        Ok(Self { lock, record })
     }
 
-    pub fn save(&self, presence: &Presence) {
-        // History is not worth failing a charge for.
-        _ = presence
-            .folder()
-            .and_then(|folder| self.hold.write(&folder, &self.tally));
+    /// Ignores errors: history is not worth failing a charge for.
+    fn save(&self, registration: &Registration) {
+        _ = registration
+            .open_dir()
+            .and_then(|dir| self.lock.write(&dir, &self.record));
     }
 
-    pub fn level(&mut self, group: &GroupKey) -> &mut Level {
-        let (is_owned, depth) = (group.owner.is_some(), group.path.depth() as u8);
-        let levels = &mut self.tally.levels;
-        let known = levels
-            .iter()
-            .position(|level| (level.is_owned, level.depth) == (is_owned, depth));
-        let index = known.unwrap_or_else(|| {
-            levels.push(Level {
-                is_owned,
-                depth,
-                ..Level::default()
-            });
-            levels.len() - 1
-        });
+    fn level(&mut self, group: &GroupKey) -> &mut HistoryLevel {
+        let key = (group.owner.is_some(), group.path.depth() as u8);
+        let levels = &mut self.record.levels;
+        let known = levels.iter().position(|it| (it.is_owned, it.depth) == key);
+        let index = known.unwrap_or(levels.len());
+        levels.resize(levels.len().max(index + 1), HistoryLevel::default());
+        (levels[index].is_owned, levels[index].depth) = key;
         &mut levels[index]
     }
 
-    /// Whether any of the process's groups holds more than it was ever seen to.
-    pub fn is_peak(&mut self, roster: &Roster, tree: &Tree) -> bool {
-        let mut lineage = tree.lineage(roster.layout.leaf);
-        lineage.any(|node| {
-            tree.figures(node).current > self.level(&roster.layout.nodes[node].key).peak
-        })
+    pub fn count_calls(&mut self, registration: &Registration, earlier: &Usage, now: &Usage) {
+        let served = now.calls_served.saturating_sub(earlier.calls_served);
+        let driver = now.driver_calls.saturating_sub(earlier.driver_calls);
+        if served > 0 || driver > 0 {
+            self.record.calls_served = self.record.calls_served.saturating_add(served);
+            self.record.driver_calls = self.record.driver_calls.saturating_add(driver);
+            self.save(registration);
+        }
     }
 
-    pub fn raise_peaks(&mut self, roster: &Roster, tree: &Tree) {
-        for node in tree.lineage(roster.layout.leaf) {
-            let level = self.level(&roster.layout.nodes[node].key);
-            level.peak = level.peak.max(tree.figures(node).current);
+    pub fn count_refusal(&mut self, registration: &Registration, by: Option<&GroupKey>) {
+        self.record.refusals = self.record.refusals.saturating_add(1);
+        if let Some(level) = by.map(|group| self.level(group)) {
+            level.refused = level.refused.saturating_add(1);
+        }
+        self.save(registration);
+    }
+
+    /// Records each of the process's groups that holds more than it was ever seen to.
+    pub fn raise_peaks(
+        &mut self,
+        registration: &Registration,
+        replica: &mut Replica,
+        device: &DeviceInfo,
+    ) {
+        let current = |replica: &mut Replica| -> Vec<_> {
+            let tree = replica.tree_of(device, false, |account| account.held - account.unconfirmed);
+            let groups = tree.lineage(replica.layout.leaf);
+            groups
+                .map(|node| (node, tree.figures(node).current))
+                .collect()
+        };
+        let mut groups = current(replica).into_iter();
+        if groups.any(|(node, held)| held > self.level(&replica.layout.nodes[node].key).peak) {
+            // It may look like a peak only because exited members were counted.
+            replica.refresh(Sweep::IfDue);
+            for (node, held) in current(replica) {
+                let level = self.level(&replica.layout.nodes[node].key);
+                level.peak = level.peak.max(held);
+            }
+            self.save(registration);
         }
     }
 }

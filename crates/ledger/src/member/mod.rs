@@ -1,35 +1,37 @@
 //! A process's part in the ledger.
 
-mod alarm;
-mod ask;
 mod charge;
+mod compat;
 mod history;
-mod listen;
-mod presence;
-mod upkeep;
+mod maintenance;
+mod reclaim;
+mod registration;
+mod serve;
+mod waker;
 
-pub use listen::Requests;
+pub use serve::Requests;
 
-use crate::error::Result;
-use crate::roster::{Neighbour, Own, Peer, Refusal, Roster, Sweep, View};
-use crate::state::events::{self, EventKind};
-use crate::state::records::{Answers, Report, Token};
-use crate::state::store;
-use crate::sys::{self, fork::Generation};
-use crate::{DeviceInfo, PoolMode, Settings, Usage};
-use alarm::Alarm;
-use cuota_policy::Bytes;
-use history::Scribe;
-use presence::Presence;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use crate::error::{LedgerError, Result};
+use crate::format::{MemberId, Replies, Usage, UsageRecord};
+use crate::os::{self, Generation, locked};
+use crate::replica::{Neighbour, OwnRecords, Peer, Refusal, Replica, Sweep, View};
+use crate::storage::events::{self, EventKind};
+use crate::storage::{StateDir, groups_file};
+use cuota_config::{DeviceInfo, PoolMode, Settings};
+use cuota_policy::{Bytes, DeviceId};
+use history::HistoryWriter;
+use registration::Registration;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
+use waker::Waker;
 
 /// Frameworks probe by failing, which must not push everything else out of the events.
 const EVENTS_PER_SECOND: u32 = 4;
 
-/// A member's account on one device.
+/// Names a member's account on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seat(usize);
+pub struct AccountId(usize);
 
 /// The membership ends when this is dropped, or the process ends or calls `exec`.
 ///
@@ -37,164 +39,150 @@ pub struct Seat(usize);
 /// nothing and never waits.
 pub struct Member {
     generation: Generation,
-    token: Token,
-    /// An account has room for one claim, so threads take turns.
-    claiming: Mutex<charge::Stalled>,
-    /// Never held while waiting for another process to settle a claim or answer.
-    core: Mutex<Core>,
-    alarm: Alarm,
-    clock: Mutex<upkeep::Clock>,
+    id: MemberId,
+    /// Held during a charge, because an account has room for one claim. It lists other members'
+    /// claims that this one has given up waiting for.
+    stalled_claims: Mutex<Vec<charge::Rank>>,
+    /// Never held while waiting for another process to settle a claim or to reply.
+    pub(crate) inner: Mutex<Inner>,
+    waker: Waker,
+    maintenance: Mutex<maintenance::Schedule>,
 }
 
-pub(crate) struct Core {
+pub(crate) struct Inner {
     settings: Settings,
-    pub roster: Roster,
-    presence: Presence,
-    /// By seat.
-    seats: Vec<Figures>,
-    answers: Answers,
-    /// Members that did not answer in time, each with the serial number of its answers then.
-    silent: Vec<(Token, u64)>,
+    pub replica: Replica,
+    registration: Registration,
+    /// By `AccountId`.
+    figures: Vec<Figures>,
+    replies: Replies,
+    /// Members that did not reply in time, each with the serial number of its replies then.
+    silent: BTreeMap<MemberId, u64>,
     next_rejoin: Instant,
     /// Why the last change to an account could not be written.
-    write_error: Option<crate::LedgerError>,
-    /// After an eviction it borrows nothing until then.
-    /// `None` during an eviction, however long that takes.
+    write_error: Option<LedgerError>,
+    /// After an eviction the process borrows nothing until this time. `None` during an eviction.
     next_loan: Option<Instant>,
-    /// The second of the latest event, and how many there were in it.
+    /// The second of the latest event, and how many events there were in it.
     events: (u64, u32),
 }
 
+/// What is kept beside each account.
+#[derive(Default)]
 struct Figures {
-    report: Report,
-    scribe: Option<Scribe>,
+    published: UsageRecord,
+    history: Option<HistoryWriter>,
     /// What was held outside cuota when the device's free memory was last given.
     outside: Bytes,
-}
-
-/// Nothing here is left half-changed by a panic, and the program must go on.
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Member {
     /// If this fails, [`crate::needs_ledger`] says whether the process may go on.
     pub fn join(settings: &Settings) -> Result<Self> {
-        Self::join_as(settings, Own::new(settings))
+        Self::join_as(settings, OwnRecords::new(settings))
     }
 
-    pub(crate) fn join_as(settings: &Settings, own: Own) -> Result<Self> {
-        let generation = Generation::current();
-        let path = settings.state_path();
-        let mut roster = Roster::open(settings, path, own)?;
-        roster.adopt();
-        let presence = Presence::establish(path, roster.rules.uid, &mut roster.own)?;
-        roster.is_member = true;
-        roster.reshape();
-        let token = roster.own.card.token;
-        let mut core = Core {
+    pub(crate) fn join_as(settings: &Settings, own: OwnRecords) -> Result<Self> {
+        let (generation, id, now) = (Generation::current(), own.member.id, os::now());
+        let mut replica = Replica::open(settings, own)?;
+        replica.adopt_limits();
+        let state =
+            StateDir::find_or_make(settings.state_path(), replica.uid, replica.state.as_ref())?;
+        let registration = Registration::new(state.clone(), &mut replica.own)?;
+        (replica.is_member, replica.state) = (true, Some(state));
+        replica.rebuild_layout();
+        let mut inner = Inner {
             settings: settings.clone(),
-            roster,
-            presence,
-            seats: Vec::new(),
-            answers: Answers {
-                token,
-                ..Answers::default()
-            },
-            silent: Vec::new(),
-            next_rejoin: Instant::now(),
+            replica,
+            registration,
+            figures: Vec::new(),
+            replies: Replies::default(),
+            silent: BTreeMap::new(),
+            next_rejoin: now,
             write_error: None,
-            next_loan: Some(Instant::now()),
+            next_loan: Some(now),
             events: (0, 0),
         };
-        core.share_rules();
-        core.roster.refresh(Sweep::Never);
+        inner.publish_standing_groups();
+        inner.replica.refresh(Sweep::Never);
         Ok(Self {
             generation,
-            token,
-            claiming: Mutex::default(),
-            alarm: Alarm::new(&core.presence.state, token),
-            clock: Mutex::new(upkeep::Clock::new()),
-            core: Mutex::new(core),
+            id,
+            stalled_claims: Mutex::default(),
+            waker: Waker::new(&inner.registration.state, id),
+            maintenance: Mutex::new(maintenance::Schedule::new()),
+            inner: Mutex::new(inner),
         })
     }
 
     /// `None` in a forked child, where another thread may have held the lock.
-    pub(crate) fn core(&self) -> Option<MutexGuard<'_, Core>> {
-        self.generation.is_current().then(|| locked(&self.core))
+    pub(crate) fn lock(&self) -> Option<MutexGuard<'_, Inner>> {
+        self.generation.is_current().then(|| locked(&self.inner))
     }
 
-    /// `None` also for a seat of some other member.
-    fn core_at(&self, seat: Seat) -> Option<(MutexGuard<'_, Core>, DeviceInfo)> {
-        let core = self.core()?;
-        let device = *core.roster.own.devices.get(seat.0)?;
-        Some((core, device))
+    /// Runs `work` under the lock. `None` in a forked child, or for an id that is not this member's.
+    fn with<T>(&self, id: AccountId, work: impl FnOnce(&mut Inner, &DeviceInfo) -> T) -> Option<T> {
+        let mut inner = self.lock()?;
+        let device = *inner.replica.own.devices.get(id.0)?;
+        Some(work(&mut inner, &device))
     }
 
-    /// The account for this device, opened if it is the first use.
-    pub fn seat(&self, device: DeviceInfo) -> Result<Seat> {
-        let Some(mut core) = self.core() else {
-            return Ok(Seat(usize::MAX));
-        };
-        if let Some(seat) = core.roster.own.seat_of(&device) {
-            return Ok(Seat(seat));
-        }
-        let seat = core.amend(|own| own.add_device(device))?;
-        let scribe = core.new_scribe(&device);
-        core.seats.push(Figures {
-            report: Report {
-                token: self.token,
-                ..Report::default()
-            },
-            scribe,
-            outside: Bytes::ZERO,
+    /// Reads from the replica, after refreshing it.
+    fn read<T: Default>(
+        &self,
+        id: AccountId,
+        sweep: Sweep,
+        read: impl FnOnce(&mut Inner, &DeviceInfo) -> T,
+    ) -> T {
+        let result = self.with(id, |inner, device| {
+            inner.replica.refresh(sweep);
+            read(inner, device)
         });
-        Ok(Seat(seat))
+        result.unwrap_or_default()
     }
 
-    /// Whether a group's limit covered this process at the last look. It makes no system call.
+    /// The account for this device, opened if this is its first use.
+    pub fn account(&self, device: DeviceInfo) -> Result<AccountId> {
+        let Some(mut inner) = self.lock() else {
+            return Ok(AccountId(usize::MAX));
+        };
+        if let Some(index) = inner.replica.own.index_of(&device) {
+            return Ok(AccountId(index));
+        }
+        let index = inner.amend(|own| own.add_device(device))?;
+        let mut figures = Figures::default();
+        (figures.published.member, figures.history) = (self.id, inner.open_history(&device));
+        inner.figures.push(figures);
+        Ok(AccountId(index))
+    }
+
+    /// Whether a group's limit covered this process at the last refresh. It makes no system call.
     pub fn is_limited(&self) -> bool {
-        self.core().is_some_and(|core| core.roster.has_ceiling())
+        self.lock().is_some_and(|inner| inner.replica.has_ceiling())
     }
 
     /// Whether there is any reservation, without which `charge` has no use for the device's free memory.
     pub fn needs_device_free(&self) -> bool {
-        self.core().is_some_and(|mut core| {
-            core.roster.refresh(Sweep::Never);
-            core.roster.layout.has_reservations()
+        self.lock().is_some_and(|mut inner| {
+            inner.replica.refresh(Sweep::Never);
+            inner.replica.layout.has_reservations()
         })
     }
 
-    fn look<T>(
-        &self,
-        seat: Seat,
-        sweep: Sweep,
-        read: impl FnOnce(&mut Core, &DeviceInfo) -> T,
-    ) -> Option<T> {
-        let (mut core, device) = self.core_at(seat)?;
-        core.roster.refresh(sweep);
-        Some(read(&mut core, &device))
-    }
-
-    pub fn view(&self, seat: Seat, device_free: Option<Bytes>) -> View {
-        let view = self.look(seat, Sweep::IfDue, |core, device| {
-            let lent = core.lent(
-                core.settings.pool == PoolMode::Movable
-                    && !core.seats[seat.0]
-                        .report
-                        .usage
-                        .relocation
-                        .prevents_eviction(),
-            );
-            let (roster, figures) = (&mut core.roster, &mut core.seats[seat.0]);
-            let mut view = roster.view(device, device_free, lent);
+    pub fn view(&self, id: AccountId, device_free: Option<Bytes>) -> View {
+        let view = self.read(id, Sweep::IfDue, |inner, device| {
+            let usage = inner.figures[id.0].published.usage;
+            let is_movable = inner.settings.pool == PoolMode::Movable;
+            let may_borrow =
+                is_movable && !usage.relocation.prevents_eviction() && inner.may_borrow();
+            let mut view = inner.replica.view(device, device_free, may_borrow);
             if device_free.is_some() {
-                figures.outside = roster.outside(device, device_free);
+                inner.figures[id.0].outside = inner.replica.outside(device, device_free);
             }
-            if view.over.min(figures.report.usage.evictable) > Bytes::ZERO {
-                view.to_evict = roster.share_of_excess(device, &figures.report.usage);
+            if view.over.min(usage.evictable) > Bytes::ZERO {
+                view.to_evict = inner.replica.share_of_excess(device, &usage);
             }
-            view
+            Some(view)
         });
         view.unwrap_or(View {
             room: device_free.unwrap_or(Bytes::MAX),
@@ -202,179 +190,126 @@ impl Member {
         })
     }
 
-    /// Everybody else with memory on the device, largest first.
-    pub fn neighbours(&self, seat: Seat) -> Vec<Neighbour> {
-        self.look(seat, Sweep::Now, |core, device| {
-            core.roster.neighbours(device)
+    /// Every other process with memory or a reservation on the device, largest first.
+    pub fn neighbours(&self, id: AccountId) -> Vec<Neighbour> {
+        self.read(id, Sweep::Now, |inner, device| {
+            inner.replica.neighbours(device)
         })
-        .unwrap_or_default()
     }
 
     /// What each other process on the device holds, and what it last published.
-    pub fn others_usage(&self, seat: Seat) -> Vec<(Bytes, Usage)> {
-        self.look(seat, Sweep::IfDue, |core, device| {
-            core.roster.others_usage(device)
+    pub fn others_usage(&self, id: AccountId) -> Vec<(Bytes, Usage)> {
+        self.read(id, Sweep::IfDue, |inner, device| {
+            let others = inner.replica.processes_on(device.id);
+            others
+                .map(|(other, usage)| (other.account.held, usage))
+                .collect()
         })
-        .unwrap_or_default()
     }
 
     /// This process's reservations on other devices. Empty if it has one on this device.
-    pub fn reserved_elsewhere(&self, seat: Seat) -> Vec<(cuota_policy::DeviceId, Bytes)> {
-        let reserved = self.look(seat, Sweep::IfDue, |Core { roster, .. }, here| {
-            let devices = roster.devices(None);
-            let on = |device: DeviceInfo| {
-                Some((
-                    device.id,
-                    roster
-                        .tree(&device, |_| false)
-                        .reservation(roster.layout.leaf)?,
-                ))
-            };
-            let all: Vec<_> = devices.into_iter().filter_map(on).collect();
-            all.iter().all(|(id, _)| *id != here.id).then_some(all)
-        });
-        reserved.flatten().unwrap_or_default()
+    pub fn reserved_elsewhere(&self, id: AccountId) -> Vec<(DeviceId, Bytes)> {
+        self.read(id, Sweep::IfDue, |Inner { replica, .. }, here| {
+            let (devices, leaf) = (replica.devices(&[]), replica.layout.leaf);
+            let mut on = |it: &DeviceInfo| Some((it.id, replica.tree(it).reservation(leaf)?));
+            match on(here) {
+                Some(_) => Vec::new(),
+                None => devices.iter().filter_map(on).collect(),
+            }
+        })
     }
 
     /// This process, and those on the device that share its smallest group limit (all, if it has none).
-    pub fn peers(&self, seat: Seat) -> Vec<Peer> {
-        let peers = self.look(seat, Sweep::IfDue, |core, device| {
+    pub fn peers(&self, id: AccountId) -> Vec<Peer> {
+        self.read(id, Sweep::IfDue, |inner, device| {
             let (held, usage) = (
-                core.roster.own.accounts[seat.0].held,
-                core.seats[seat.0].report.usage,
+                inner.replica.own.accounts[id.0].held,
+                inner.figures[id.0].published.usage,
             );
             let own = Peer::new(Some(std::process::id()), held, &usage, true);
-            [own].into_iter().chain(core.roster.peers(device)).collect()
-        });
-        peers.unwrap_or_default()
+            [vec![own], inner.replica.peers(device)].concat()
+        })
     }
 
     /// Writes nothing if nothing has changed.
-    pub fn publish(&self, seat: Seat, usage: &Usage) {
-        let Some((mut core, _)) = self.core_at(seat) else {
-            return;
-        };
-        let Core {
-            seats, presence, ..
-        } = &mut *core;
-        let Figures { report, scribe, .. } = &mut seats[seat.0];
-        let earlier = report.usage;
-        if earlier
-            == (Usage {
-                boot_time_ms: earlier.boot_time_ms,
-                ..*usage
-            })
-        {
-            return;
-        }
-        report.usage = Usage {
-            boot_time_ms: sys::boot_time_ms(),
-            ..*usage
-        };
-        _ = presence.write_beside(seat.0, report);
-        let has_evicted = earlier.evicted != usage.evicted;
-        let served = usage.calls_served.saturating_sub(earlier.calls_served);
-        let driver = usage.driver_calls.saturating_sub(earlier.driver_calls);
-        if let Some(scribe) = scribe.as_mut().filter(|_| served > 0 || driver > 0) {
-            scribe.tally.calls_served = scribe.tally.calls_served.saturating_add(served);
-            scribe.tally.driver_calls = scribe.tally.driver_calls.saturating_add(driver);
-            scribe.save(presence);
-        }
-        if has_evicted {
-            // Whoever asked for it is watching for progress.
-            core.publish_answers();
-        }
-        if earlier.cached != usage.cached {
-            core.update(seat, |account| account.cached = usage.cached);
-        }
+    pub fn publish(&self, id: AccountId, usage: &Usage) {
+        self.with(id, |inner, _| {
+            let figures = &mut inner.figures[id.0];
+            let earlier = std::mem::replace(&mut figures.published.usage, *usage);
+            if earlier == *usage {
+                return;
+            }
+            inner.registration.write_usage(id.0, figures.published);
+            if let Some(history) = &mut figures.history {
+                history.count_calls(&inner.registration, &earlier, usage);
+            }
+            if earlier.evicted != usage.evicted {
+                // The member that asked for the eviction is watching for progress.
+                inner.publish_replies();
+            }
+            if earlier.cached != usage.cached {
+                inner.update(id, |account| account.cached = usage.cached);
+            }
+        });
     }
 
     /// Call when the program is finally refused. `refusal` is `None` if no group was the cause.
     /// `message` is kept for `cuota events`, unless it is empty or there have just been many.
-    pub fn count_refusal(&self, seat: Seat, refusal: Option<&Refusal>, message: &str) {
-        let Some((mut core, _)) = self.core_at(seat) else {
-            return;
-        };
-        let Core {
-            seats,
-            presence,
-            roster,
-            events,
-            ..
-        } = &mut *core;
-        let Figures { report, scribe, .. } = &mut seats[seat.0];
-        report.refusals += 1;
-        _ = presence.write_beside(seat.0, report);
-        if let Some(scribe) = scribe {
-            scribe.tally.refusals = scribe.tally.refusals.saturating_add(1);
-            if let Some(level) = refusal.map(|refusal| scribe.level(&refusal.group)) {
-                level.refused = level.refused.saturating_add(1);
+    pub fn count_refusal(&self, id: AccountId, refusal: Option<&Refusal>, message: &str) {
+        self.with(id, |inner, _| {
+            let (figures, registration) = (&mut inner.figures[id.0], &inner.registration);
+            figures.published.refusals += 1;
+            registration.write_usage(id.0, figures.published);
+            if let Some(history) = &mut figures.history {
+                history.count_refusal(registration, refusal.map(|refusal| &refusal.group));
             }
-            scribe.save(presence);
-        }
-        let second = sys::since_epoch().as_secs();
-        let earlier = if events.0 == second { events.1 } else { 0 };
-        if !message.is_empty() && earlier < EVENTS_PER_SECOND {
-            *events = (second, earlier + 1);
-            let card = &roster.own.card;
-            _ = events::record(
-                &presence.desk,
-                EventKind::Refusal,
-                &card.group,
-                &card.command,
-                message,
-            );
-        }
+            let ((latest, count), second) = (inner.events, os::since_epoch().as_secs());
+            let count = if latest == second { count } else { 0 };
+            if !message.is_empty() && count < EVENTS_PER_SECOND {
+                inner.events = (second, count + 1);
+                let (dir, own) = (&registration.dir, &inner.replica.own.member);
+                _ = events::record(dir, EventKind::Refusal, &own.group, &own.command, message);
+            }
+        });
     }
 }
 
-impl Core {
-    /// Changes the card and publishes it, or else leaves everything as it was.
-    pub fn amend<T>(&mut self, change: impl FnOnce(&mut Own) -> Result<T>) -> Result<T> {
+impl Inner {
+    /// Changes the member's record and publishes it, or else leaves everything as it was.
+    pub fn amend<T>(&mut self, change: impl FnOnce(&mut OwnRecords) -> Result<T>) -> Result<T> {
         self.stay_attached();
-        let mut own = self.roster.own.clone();
+        let mut own = self.replica.own.clone();
         let result = change(&mut own)?;
         // With the folder gone for good, a process goes on within the limits that it knows.
-        if let Err(error) = self.presence.publish(&mut own)
-            && self.presence.folder().is_ok()
+        if let Err(error) = self.registration.publish(&mut own)
+            && self.registration.open_dir().is_ok()
         {
             return Err(error);
         }
-        self.roster.own = own;
-        self.roster.reshape();
+        self.replica.own = own;
+        self.replica.rebuild_layout();
         Ok(result)
     }
 
-    /// Shows that a waiting job is still looking.
+    /// Shows that a queued job is still running and looking for room.
     pub fn note_waiting(&self) {
-        let card = &self.roster.own.card;
-        if card.wish.is_some() {
-            let usage = Usage {
-                last_active: Some(std::time::SystemTime::now()),
-                boot_time_ms: sys::boot_time_ms(),
-                ..Usage::default()
-            };
-            _ = self.presence.write_beside(
-                0,
-                &Report {
-                    token: card.token,
-                    refusals: 0,
-                    usage,
-                },
-            );
+        let (own, mut record) = (&self.replica.own.member, UsageRecord::default());
+        if own.queued.is_some() {
+            (record.member, record.usage.last_active) = (own.id, Some(os::wall_clock()));
+            self.registration.write_usage(0, record);
         }
     }
 
-    fn new_scribe(&self, device: &DeviceInfo) -> Option<Scribe> {
-        let card = &self.roster.own.card;
-        (!card.is_job).then(|| Scribe::take(&self.presence, &card.group, device).ok())?
+    fn open_history(&self, device: &DeviceInfo) -> Option<HistoryWriter> {
+        let own = &self.replica.own.member;
+        (!own.is_job).then(|| HistoryWriter::open(&self.registration, &own.group, device).ok())?
     }
 
-    /// Sees to it that the user's standing groups are in the folder, for other members to read.
-    fn share_rules(&self) {
-        let Presence { state, desk, .. } = &self.presence;
-        let rules = &self.roster.rules;
-        _ = store::restore(state, desk, rules.stored(rules.uid));
-        _ = store::publish_configured(state, desk, &rules.user.groups);
+    /// Makes sure that the user's standing groups are in the folder, for other members to read.
+    fn publish_standing_groups(&self) {
+        let (Registration { state, dir, .. }, standing) =
+            (&self.registration, &self.replica.standing);
+        _ = groups_file::restore(state, dir, standing.stored(standing.uid));
+        _ = groups_file::publish_configured(state, dir, &standing.user.groups);
     }
 }

@@ -1,25 +1,25 @@
-//! The whole ledger at one moment, for showing. Names and command lines are as users gave them:
-//! pass them through [`crate::printable`], or the escaping of whatever they go into.
+//! The whole ledger at one moment, for display. Names and command lines are as users gave them:
+//! pass them through [`cuota_config::printable`], or the escaping of whatever they go into.
 
-mod survey;
+mod groups;
 
-use crate::roster::{Reports, Roster};
-use crate::state::records::{Account, Card, Report, Tally};
-use crate::state::table::{self, Record};
-use crate::sys::{self, process::Pids};
-use crate::{DeviceInfo, GroupKey, GroupLimits, GroupPath, LedgerError, Uid, Usage, Wish};
+use crate::error::LedgerError;
+use crate::format::{HistoryRecord, Record, ReservationRequest, Usage, UsageRecord};
+use crate::os::{self, process::Pids};
+use crate::replica::{Replica, UsageReader};
+use crate::storage::table;
+use cuota_config::{DeviceInfo, GroupKey, GroupLimits, GroupPath, Uid};
 use cuota_policy::{Bytes, DeviceId};
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
-use survey::Survey;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    /// Whether it covers all or only this one.
+    /// Whether the state is shared by all users, or is only this one's.
     pub is_shared: bool,
-    /// Those asked about, then any others that members use.
+    /// The devices asked about, then any others that members use.
     pub devices: Vec<DeviceInfo>,
-    /// The root first, and each group followed by its subtree. Only those that stand or have members.
+    /// The root first, and each group followed by its subtree. Only standing groups and those with members.
     pub groups: Vec<GroupReport>,
     /// Oldest first.
     pub members: Vec<MemberReport>,
@@ -37,7 +37,7 @@ pub struct GroupReport {
     /// An index into the snapshot's groups.
     pub parent: Option<usize>,
     pub depth: usize,
-    /// What a file or the command has set on it, if it stands.
+    /// What a file or the command has set on it, if it is a standing group.
     pub standing: Option<GroupLimits>,
     pub total_max: Option<Bytes>,
     /// CUDA processes in its subtree.
@@ -52,7 +52,7 @@ pub struct GroupUse {
     pub capacity: Bytes,
     pub current: Bytes,
     pub max: Option<Bytes>,
-    /// As they hold after sharing, with what its subtree claims if it claims nothing itself.
+    /// The `min` and `low` in force, after sharing with siblings. A group that sets none has its subtree's.
     pub min: Bytes,
     pub low: Bytes,
     /// Reserved by it or inside it, and not yet used.
@@ -60,7 +60,7 @@ pub struct GroupUse {
     pub history: History,
 }
 
-/// For a group and its subtree on one device, over members living and ended.
+/// For a group and its subtree on one device, over members running and exited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct History {
     pub peak: Bytes,
@@ -74,7 +74,7 @@ pub struct History {
 
 #[derive(Clone, Debug)]
 pub struct MemberReport {
-    /// The same for as long as it lives, and no other member's.
+    /// The same for as long as the member lives, and no other member's.
     pub id: u64,
     /// In this process's namespace, if it can be seen from there.
     pub pid: Option<u32>,
@@ -82,15 +82,15 @@ pub struct MemberReport {
     pub group: GroupPath,
     pub command: String,
     pub started: SystemTime,
-    /// It is a `cuota run`, not a CUDA process.
+    /// The member is a `cuota run`, not a CUDA process.
     pub is_job: bool,
-    pub seats: Vec<SeatReport>,
+    pub seats: Vec<AccountReport>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct SeatReport {
+pub struct AccountReport {
     pub device: DeviceId,
-    /// What it is charged. `usage` is as it last published, and may lag.
+    /// What the member is charged. `usage` is as it last published, and may lag.
     pub held: Bytes,
     pub refusals: u64,
     pub usage: Usage,
@@ -101,78 +101,57 @@ pub struct Waiter {
     /// Its `group` is the job's own, which is unique.
     pub job: MemberReport,
     pub since: SystemTime,
-    pub wish: Wish,
-    /// When it last looked for room. One that is stopped or frozen falls behind.
+    pub wish: ReservationRequest,
+    /// When the job last looked for room. This stands still while it is stopped or frozen.
     pub last_seen: SystemTime,
 }
 
-/// By node of the layout, and by device with its size.
-pub(crate) type Histories = BTreeMap<(usize, (DeviceId, Bytes)), History>;
+/// By node of the layout and device, each with the device's size.
+pub(crate) type Histories = BTreeMap<(usize, DeviceId), (Bytes, History)>;
 
-pub(crate) fn take(roster: &mut Roster, asked: &[DeviceInfo]) -> Snapshot {
-    roster.learn_devices(asked);
-    let histories = histories(roster);
-    let mut devices = asked.to_vec();
-    // With no driver to ask, history is all that tells of idle devices.
-    let remembered = histories
-        .keys()
-        .map(|(_, device)| device)
-        .filter(|_| asked.is_empty());
-    for (id, total) in roster.layout.devices.iter().chain(remembered) {
-        if devices.iter().all(|known| known.id != *id) {
-            devices.push(DeviceInfo {
-                id: *id,
-                total: *total,
-                ordinal: None,
-            });
+pub(crate) fn take(replica: &mut Replica, asked: &[DeviceInfo]) -> Snapshot {
+    replica.list_devices(asked);
+    let (histories, mut devices, ordinal) = (histories(replica), asked.to_vec(), None);
+    // With no driver to ask, only history tells of idle devices.
+    let remembered = histories.iter().filter(|_| asked.is_empty());
+    let remembered = remembered.map(|((_, id), (total, _))| (*id, *total));
+    for (id, total) in replica.layout.devices.iter().copied().chain(remembered) {
+        if devices.iter().all(|known| known.id != id) {
+            devices.push(DeviceInfo { id, total, ordinal });
         }
     }
-    let (members, queue) = members(roster);
-    let trees: Vec<_> = devices
-        .iter()
-        .map(|device| roster.tree(device, |_| false))
-        .collect();
-    let survey = Survey {
-        roster,
-        devices: &devices,
-        trees: &trees,
-        histories: &histories,
+    let (members, queue) = members(replica);
+    let trees = devices.iter().map(|it| (*it, replica.tree(it))).collect();
+    let builder = groups::Builder {
+        replica,
+        trees,
+        histories,
         members: &members,
     };
-    let groups = survey.groups();
     Snapshot {
-        is_shared: roster.rules.is_shared,
+        is_shared: replica.standing.is_shared,
         devices,
-        groups,
+        groups: builder.groups(),
         members,
         queue,
-        problems: roster.problems.clone(),
+        problems: replica.problems.clone(),
     }
 }
 
-pub(crate) fn histories(roster: &Roster) -> Histories {
+pub(crate) fn histories(replica: &Replica) -> Histories {
     let mut histories = Histories::new();
-    let mut sizes: BTreeMap<_, _> = roster.layout.devices.iter().copied().collect();
-    for desk in &roster.desks {
-        let file = desk
-            .open()
-            .ok()
-            .and_then(|folder| folder.read(Tally::FILE).ok()?);
-        for (_, tally) in file.iter().flat_map(table::read_all::<Tally>) {
-            let id = tally.device;
-            let device = (id, *sizes.entry(id).or_insert(tally.device_size));
-            for (depth, owner) in (0..=tally.group.depth())
-                .flat_map(|depth| [(depth, None), (depth, Some(desk.owner))])
-            {
-                if let Some(node) = roster.layout.index.get(&GroupKey {
-                    owner,
-                    path: tally.group.ancestor(depth),
-                }) {
-                    histories.entry((*node, device)).or_default().add(
-                        &tally,
-                        owner.is_some(),
-                        depth,
-                    );
+    for dir in &replica.user_dirs {
+        let file = dir.read(HistoryRecord::FILE);
+        for (_, record) in file.iter().flat_map(table::read_all::<HistoryRecord>) {
+            for depth in 0..=record.group.depth() {
+                for owner in [None, Some(dir.owner)] {
+                    let path = record.group.ancestor(depth);
+                    if let Some(node) = replica.layout.index.get(&GroupKey { owner, path }) {
+                        let entry = histories.entry((*node, record.device));
+                        let (_, history) =
+                            entry.or_insert((record.device_size, History::default()));
+                        history.add(&record, (owner.is_some(), depth as u8));
+                    }
                 }
             }
         }
@@ -181,14 +160,15 @@ pub(crate) fn histories(roster: &Roster) -> Histories {
 }
 
 impl History {
-    fn add(&mut self, tally: &Tally, is_owned: bool, depth: usize) {
-        self.refusals = self.refusals.saturating_add(tally.refusals);
-        self.calls_served = self.calls_served.saturating_add(tally.calls_served);
-        self.driver_calls = self.driver_calls.saturating_add(tally.driver_calls);
-        if let Some(level) = tally
+    /// `level` is the group's `is_owned` and `depth`.
+    fn add(&mut self, record: &HistoryRecord, level: (bool, u8)) {
+        self.refusals = self.refusals.saturating_add(record.refusals);
+        self.calls_served = self.calls_served.saturating_add(record.calls_served);
+        self.driver_calls = self.driver_calls.saturating_add(record.driver_calls);
+        if let Some(level) = record
             .levels
             .iter()
-            .find(|level| (level.is_owned, level.depth.into()) == (is_owned, depth))
+            .find(|it| (it.is_owned, it.depth) == level)
         {
             self.peak = self.peak.max(level.peak);
             self.refused = self.refused.saturating_add(level.refused);
@@ -196,66 +176,52 @@ impl History {
     }
 }
 
-fn members(roster: &Roster) -> (Vec<MemberReport>, Vec<Waiter>) {
-    let (mut pids, mut reports) = (Pids::new(), Reports::default());
+fn members(replica: &Replica) -> (Vec<MemberReport>, Vec<Waiter>) {
+    let (pids, mut reader, own) = (Pids::default(), UsageReader::default(), &replica.own);
+    let others = replica
+        .others()
+        .map(|it| (it.dir.owner, it.member, it.account, reader.of(&it)));
+    let own_accounts = own.accounts.iter().filter(|_| replica.is_member);
+    let own_accounts =
+        own_accounts.map(|it| (replica.uid, &own.member, it, UsageRecord::default()));
     let mut found = BTreeMap::new();
-    let mut last_seen = BTreeMap::from([(roster.own.card.token, SystemTime::now())]);
-    let mut add = |user: Uid, card: &Card, account: &Account, report: Report| {
-        let (member, _) = found
-            .entry((card.started_ms, user, card.token))
-            .or_insert_with(|| {
-                let member = MemberReport {
-                    id: card.token,
-                    pid: pids.of(card.process),
-                    user,
-                    group: card.group.clone(),
-                    command: card.command.clone(),
-                    started: sys::time_of(card.started_ms),
-                    is_job: card.is_job,
-                    seats: Vec::new(),
-                };
-                (member, card.wish.clone())
-            });
-        let seat = |(device, _)| SeatReport {
-            device,
-            held: account.held,
-            refusals: report.refusals,
-            usage: report.usage,
+    let mut last_seen = BTreeMap::from([(own.member.id, os::wall_clock())]);
+    for (user, member, account, published) in others.chain(own_accounts) {
+        let new = || MemberReport {
+            id: member.id,
+            pid: pids.of(member.process),
+            user,
+            group: member.group.clone(),
+            command: member.command.clone(),
+            started: os::time_of(member.started_ms),
+            is_job: member.is_job,
+            seats: Vec::new(),
         };
-        last_seen.extend(report.usage.last_active.map(|time| (card.token, time)));
-        member.seats.extend(card.device(account.seat).map(seat));
-    };
-    for other in roster.others() {
-        add(
-            other.desk.owner,
-            other.card,
-            other.account,
-            reports.of(&other),
-        );
+        let entry = found.entry((member.started_ms, user, member.id));
+        let (report, _) = entry.or_insert_with(|| (new(), member.queued.clone()));
+        last_seen.extend(published.usage.last_active.map(|time| (member.id, time)));
+        let device = member.devices.get(usize::from(account.device_index));
+        report.seats.extend(device.map(|(device, _)| AccountReport {
+            device: *device,
+            held: account.held,
+            refusals: published.refusals,
+            usage: published.usage,
+        }));
     }
-    for account in roster.own.accounts.iter().filter(|_| roster.is_member) {
-        add(
-            roster.rules.uid,
-            &roster.own.card,
-            account,
-            Report::default(),
-        );
+    let (mut members, mut queue) = (Vec::new(), Vec::new());
+    for (member, queued) in found.into_values() {
+        if let Some((wish, since_us)) = queued {
+            let since = SystemTime::UNIX_EPOCH + Duration::from_micros(since_us);
+            let (job, last_seen) = (member.clone(), *last_seen.get(&member.id).unwrap_or(&since));
+            queue.push(Waiter {
+                job,
+                since,
+                wish,
+                last_seen,
+            });
+        }
+        members.push(member);
     }
-    let waiter = |(job, wish): &(MemberReport, Option<(Wish, u64)>)| {
-        let (wish, since_us) = wish.clone()?;
-        let since = SystemTime::UNIX_EPOCH + Duration::from_micros(since_us);
-        let last_seen = last_seen.get(&job.id).copied().unwrap_or(since);
-        Some(Waiter {
-            job: job.clone(),
-            since,
-            wish,
-            last_seen,
-        })
-    };
-    let mut queue: Vec<_> = found.values().filter_map(waiter).collect();
     queue.sort_by_key(|waiter| (waiter.since, waiter.job.id));
-    (
-        found.into_values().map(|(member, _)| member).collect(),
-        queue,
-    )
+    (members, queue)
 }

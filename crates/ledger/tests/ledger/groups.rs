@@ -18,7 +18,7 @@ fn a_refusal_names_the_lowest_group_that_refused_and_the_neighbours() {
         Err("group \"lab\" is limited to 100 MiB and holds 70 MiB".into())
     );
     assert_eq!(local.charge(30), Ok(()));
-    let named = describe_neighbours(&local.member.neighbours(local.seat));
+    let named = describe_neighbours(&local.member.neighbours(local.account));
     assert!(
         named.ends_with(&format!(
             "(pid {}, group lab/b) holds 70 MiB",
@@ -46,11 +46,11 @@ fn a_limit_by_ordinal_holds_for_members_that_number_the_devices_differently() {
     let _first = machine.member("CUOTA_GROUP=g CUOTA_GROUP_MAX=0=50M");
     let member = Member::join(&machine.settings("CUOTA_GROUP=g")).unwrap();
     let limit = |number, ordinal| {
-        let seat = member.seat(cuota_ledger::DeviceInfo {
+        let account = member.account(cuota_config::DeviceInfo {
             ordinal: Some(ordinal),
             ..device(number)
         });
-        member.view(seat.unwrap(), None).limit
+        member.view(account.unwrap(), None).limit
     };
     assert_eq!([limit(0, 1), limit(1, 0)], [Some(mib(50)), None]);
 }
@@ -66,13 +66,13 @@ fn a_changed_limit_applies_to_the_very_next_charge() {
     assert_eq!(machine.member(variables).room(), mib(10));
     for max in 1..30 {
         machine.set("g", &format!("max={max}M"));
-        assert_eq!(local.member.view(local.seat, None).over, mib(80 - max));
+        assert_eq!(local.member.view(local.account, None).over, mib(80 - max));
     }
     assert_eq!(
         remove_group(&machine.settings(""), &"g".parse().unwrap()),
         Ok(true)
     );
-    assert_eq!(local.member.view(local.seat, None).limit, Some(mib(50)));
+    assert_eq!(local.member.view(local.account, None).limit, Some(mib(50)));
 }
 
 #[test]
@@ -92,12 +92,12 @@ fn a_total_counts_every_device() {
     machine.set("g", "total_max=100M");
     let _first = machine.process("CUOTA_GROUP=g").holding(70);
     let member = machine.member("CUOTA_GROUP=g").member;
-    let seat = member.seat(device(1)).unwrap();
+    let account = member.account(device(1)).unwrap();
     assert_eq!(
-        member.charge(seat, mib(31), None).unwrap_err().cause,
+        member.charge(account, mib(31), None).unwrap_err().cause,
         Cause::TotalMax
     );
-    assert_eq!(member.charge(seat, mib(30), None), Ok(()));
+    assert_eq!(member.charge(account, mib(30), None), Ok(()));
 }
 
 #[test]
@@ -108,19 +108,19 @@ fn a_standing_min_is_kept_free_counting_memory_outside_cuota() {
     assert!(other.member.needs_device_free());
     let refusal = other
         .member
-        .charge(other.seat, mib(501), Some(mib(900)))
+        .charge(other.account, mib(501), Some(mib(900)))
         .unwrap_err();
     assert_eq!(
         refusal.to_string(),
         "the device has 1000 MiB with 100 MiB in use, and 400 MiB more is reserved for others"
     );
     assert_eq!(
-        other.member.charge(other.seat, mib(500), Some(mib(900))),
+        other.member.charge(other.account, mib(500), Some(mib(900))),
         Ok(())
     );
     let vip = machine.member("CUOTA_GROUP=vip");
     assert_eq!(
-        vip.member.view(vip.seat, Some(mib(400))).guaranteed,
+        vip.member.view(vip.account, Some(mib(400))).guaranteed,
         mib(400)
     );
 }
@@ -135,17 +135,20 @@ fn peaks_and_counts_outlast_the_members_and_leave_out_the_dead() {
     local.charge(90).unwrap();
     local.refund(90);
     local.charge(50).unwrap();
-    local.member.confirm(local.seat, mib(50));
-    let refusal = local.member.charge(local.seat, mib(60), None).unwrap_err();
+    local.member.confirm(local.account, mib(50));
+    let refusal = local
+        .member
+        .charge(local.account, mib(60), None)
+        .unwrap_err();
     local
         .member
-        .count_refusal(local.seat, Some(&refusal), "no\n\x1b[2Jroom");
-    local.member.count_refusal(local.seat, None, "");
+        .count_refusal(local.account, Some(&refusal), "no\n\x1b[2Jroom");
+    local.member.count_refusal(local.account, None, "");
     drop(local);
     for _ in 0..2 {
         let later = machine.member("CUOTA_GROUP=lab/a");
         later.member.publish(
-            later.seat,
+            later.account,
             &Usage {
                 calls_served: 10,
                 ..Usage::default()
@@ -226,14 +229,14 @@ fn a_process_can_use_32_devices_16_levels_down_and_is_told_past_that() {
             every.join(",")
         ))
         .member;
-    for seat in (0..32).map(|number| member.seat(device(number)).unwrap()) {
+    for account in (0..32).map(|number| member.account(device(number)).unwrap()) {
         assert!(
-            member.charge(seat, mib(10), None).is_ok()
-                && member.charge(seat, mib(1), None).is_err()
+            member.charge(account, mib(10), None).is_ok()
+                && member.charge(account, mib(1), None).is_err()
         );
     }
     assert_eq!(
-        member.seat(device(32)).unwrap_err().to_string(),
+        member.account(device(32)).unwrap_err().to_string(),
         "a process can use at most 32 devices"
     );
 }
@@ -289,6 +292,6 @@ fn mins_from_a_file_shrink_to_fit_the_total() {
     machine.user_file("[groups.a]\ntotal_max = '160M'\nmin = '120M'");
     let outsider = machine.member("");
     assert_eq!(outsider.room(), mib(880));
-    outsider.member.seat(device(1)).unwrap();
+    outsider.member.account(device(1)).unwrap();
     assert_eq!(outsider.room(), mib(920));
 }

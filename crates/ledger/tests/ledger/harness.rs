@@ -1,10 +1,8 @@
 //! A scratch machine, and processes to put on it.
 
 use crate::puppet;
-use cuota_ledger::{
-    DeviceInfo, GroupLimits, GroupUse, Member, Observer, Places, Seat, Settings, SettingsError,
-    Snapshot,
-};
+use cuota_config::{DeviceInfo, GroupLimits, Places, Settings, SettingsError};
+use cuota_ledger::{AccountId, GroupUse, Member, Observer, Snapshot};
 use cuota_policy::{Bytes, DeviceId};
 use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Write};
@@ -13,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn mib(count: u64) -> Bytes {
     Bytes::mib(count)
@@ -32,14 +30,14 @@ pub fn device(number: u8) -> DeviceInfo {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        assert!(start.elapsed() < TIMEOUT, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
 }
 
 /// `variables` are written `NAME=value NAME=value`.
 pub fn settings_under(root: &Path, variables: &str) -> Result<Settings, SettingsError> {
-    let user_file = root.join(format!("user-{}.toml", cuota_ledger::current_user()));
+    let user_file = root.join(format!("user-{}.toml", cuota_config::current_user()));
     let places = Places {
         user_file: Some(user_file),
         spare_copies: Some(root.join("spare")),
@@ -60,9 +58,7 @@ pub fn limits(fields: &str) -> GroupLimits {
             "max" => limits.max = Some(value.parse().unwrap()),
             "min" => limits.min = Some(value.parse().unwrap()),
             "low" => limits.low = Some(value.parse().unwrap()),
-            "total_max" => {
-                limits.total_max = Some(cuota_ledger::settings::parse::total(value).unwrap())
-            }
+            "total_max" => limits.total_max = Some(cuota_config::parse::total(value).unwrap()),
             "lend" => limits.lend = Some(value.parse().unwrap()),
             _ => panic!("no limit is called {key}"),
         }
@@ -98,13 +94,13 @@ impl Machine {
     }
 
     pub fn state(&self) -> PathBuf {
-        cuota_ledger::state_path(&self.settings("")).to_owned()
+        self.settings("").state_path().to_owned()
     }
 
     /// One of this user's files in the state.
     pub fn file(&self, name: &str) -> PathBuf {
         self.state()
-            .join(format!("user-{}", cuota_ledger::current_user()))
+            .join(format!("user-{}", cuota_config::current_user()))
             .join(name)
     }
 
@@ -121,19 +117,24 @@ impl Machine {
     }
 
     pub fn user_file(&self, text: impl AsRef<[u8]>) {
-        self.write(&format!("user-{}.toml", cuota_ledger::current_user()), text);
+        self.write(&format!("user-{}.toml", cuota_config::current_user()), text);
     }
 
     pub fn set(&self, group: &str, fields: &str) {
-        cuota_ledger::set_group(&self.settings(""), &group.parse().unwrap(), limits(fields))
-            .unwrap();
+        cuota_ledger::set_standing_group(
+            &self.settings(""),
+            &group.parse().unwrap(),
+            limits(fields),
+            &[],
+        )
+        .unwrap();
     }
 
-    /// A member inside the test's process, seated on device 0, with no housekeeper.
+    /// A member inside the test's process, with an account on device 0, with no housekeeper.
     pub fn member(&self, variables: &str) -> Local {
         let member = Member::join(&self.settings(variables)).unwrap();
-        let seat = member.seat(device(0)).unwrap();
-        Local { member, seat }
+        let account = member.account(device(0)).unwrap();
+        Local { member, account }
     }
 
     pub fn join_error(&self, variables: &str) -> String {
@@ -186,23 +187,23 @@ impl Machine {
 
 pub struct Local {
     pub member: Member,
-    pub seat: Seat,
+    pub account: AccountId,
 }
 
 impl Local {
     /// The error is the refusal's text.
     pub fn charge(&self, count: u64) -> Result<(), String> {
         self.member
-            .charge(self.seat, mib(count), None)
+            .charge(self.account, mib(count), None)
             .map_err(|refusal| refusal.to_string())
     }
 
     pub fn refund(&self, count: u64) {
-        self.member.refund(self.seat, mib(count));
+        self.member.refund(self.account, mib(count));
     }
 
     pub fn room(&self) -> Bytes {
-        self.member.view(self.seat, None).room
+        self.member.view(self.account, None).room
     }
 }
 

@@ -1,5 +1,6 @@
 use crate::harness::{Machine, device, mib};
-use cuota_ledger::{Cause, Job, Limit, Share};
+use cuota_config::Limit;
+use cuota_ledger::{Cause, Job, Share};
 
 fn job(machine: &Machine, variables: &str) -> Job {
     Job::open(&machine.settings(variables), Limit::default()).unwrap()
@@ -59,17 +60,17 @@ fn inside_a_reservation_the_room_moves_only_with_the_jobs_own_use() {
     job.reserve(&[share(0, 300)]).unwrap().unwrap();
     let inside = machine.member(&format!("CUOTA_GROUP={}", job.group()));
     inside.charge(100).unwrap();
-    inside.member.confirm(inside.seat, mib(100));
+    inside.member.confirm(inside.account, mib(100));
     let _neighbour = machine.process("").holding(700);
     for free in [900, 200] {
-        let view = inside.member.view(inside.seat, Some(mib(free)));
+        let view = inside.member.view(inside.account, Some(mib(free)));
         assert_eq!(
             (view.limit, view.room, view.guaranteed),
             (Some(mib(300)), mib(200), mib(200))
         );
     }
     // Of the 1000 MiB, members hold 800, so with 50 free a program outside cuota holds 150.
-    let view = inside.member.view(inside.seat, Some(mib(50)));
+    let view = inside.member.view(inside.account, Some(mib(50)));
     assert_eq!(
         (view.room, view.guaranteed, view.taken_by_outsiders),
         (mib(50), mib(50), mib(150))
@@ -163,7 +164,9 @@ fn of_a_job_and_a_process_that_race_for_the_device_exactly_one_wins() {
 fn a_waiter_shows_when_it_last_looked() {
     let machine = Machine::new();
     let waiter = job(&machine, "");
-    waiter.queue(cuota_ledger::Wish::default()).unwrap();
+    waiter
+        .queue(cuota_ledger::ReservationRequest::default())
+        .unwrap();
     let last_seen = || machine.snapshot().queue[0].last_seen;
     let first = last_seen();
     assert_eq!(last_seen(), first);
@@ -178,13 +181,13 @@ fn a_process_on_the_wrong_device_can_tell_where_its_reservation_is() {
     job.reserve(&[share(1, 300)]).unwrap().unwrap();
     let inside = machine.member(&format!("CUOTA_GROUP={}", job.group()));
     assert_eq!(
-        inside.member.reserved_elsewhere(inside.seat),
+        inside.member.reserved_elsewhere(inside.account),
         [(device(1).id, mib(300))]
     );
     assert_eq!(
         inside
             .member
-            .reserved_elsewhere(inside.member.seat(device(1)).unwrap()),
+            .reserved_elsewhere(inside.member.account(device(1)).unwrap()),
         []
     );
 }

@@ -1,9 +1,10 @@
-//! The test program's other life: a member that takes an order a line, and answers each with one.
+//! The test program as a child process: a member that takes an order a line, and answers each with one.
 //! Amounts are in MiB, on device 0.
 
-use crate::harness::{PATIENCE, device, limits, mib, settings_under};
+use crate::harness::{TIMEOUT, device, limits, mib, settings_under};
+use cuota_config::{Limit, PoolMode, Settings};
 use cuota_ledger::{
-    Job, Limit, Member, Observer, PoolMode, Request, Seat, Settings, Share, Target, Usage, Wish,
+    AccountId, Job, Member, Observer, Request, ReservationRequest, Share, Target, Usage,
 };
 use cuota_policy::Bytes;
 use std::error::Error;
@@ -49,7 +50,7 @@ struct Puppet {
 /// Stands in for the shim.
 struct Heap {
     member: Member,
-    seat: Seat,
+    account: AccountId,
     usage: Mutex<Usage>,
 }
 
@@ -77,9 +78,12 @@ impl Puppet {
                 };
                 assert_eq!(failed, 0);
             }
-            ["set", group, ref fields @ ..] => {
-                cuota_ledger::set_group(&settings()?, &group.parse()?, limits(&fields.join(" ")))?
-            }
+            ["set", group, ref fields @ ..] => cuota_ledger::set_standing_group(
+                &settings()?,
+                &group.parse()?,
+                limits(&fields.join(" ")),
+                &[],
+            )?,
             ["send", request, pid] => {
                 let evict = Request::Evict {
                     device: device(0).id,
@@ -93,7 +97,7 @@ impl Puppet {
                 let answers = Observer::open(&settings()?)?.send(
                     &Target::Pid(pid.parse()?),
                     request,
-                    PATIENCE,
+                    TIMEOUT,
                 )?;
                 return Ok(format!("{:?}", answers[0].outcome));
             }
@@ -101,7 +105,7 @@ impl Puppet {
                 let job = self.job.insert(Job::open(&settings()?, Limit::default())?);
                 return Ok(job.group().to_string());
             }
-            ["queue", count] => self.job().queue(Wish {
+            ["queue", count] => self.job().queue(ReservationRequest {
                 count: 1,
                 candidates: vec![(device(0).id, amount(count))],
             })?,
@@ -113,11 +117,11 @@ impl Puppet {
             ["crowd", count] => {
                 for _ in 0..count.parse()? {
                     let member = Box::leak(Box::new(Member::join(&settings()?)?));
-                    member.charge(member.seat(device(0))?, mib(1), None)?;
+                    member.charge(member.account(device(0))?, mib(1), None)?;
                 }
             }
             ["become-root-in-a-namespace"] => {
-                let uid = cuota_ledger::current_user();
+                let uid = cuota_config::current_user();
                 // SAFETY: these take plain numbers. A failure shows in the writes below.
                 unsafe {
                     libc::prctl(libc::PR_SET_DUMPABLE, 1);
@@ -128,6 +132,22 @@ impl Puppet {
                     std::fs::write(map, format!("0 {uid} 1"))?;
                 }
             }
+            ["chroot"] => {
+                std::fs::create_dir_all(root().join("jail"))?;
+                std::os::unix::fs::chroot(root().join("jail"))?;
+                std::env::set_current_dir("/")?;
+            }
+            ["mount-over", folder] => {
+                let mut mount = std::process::Command::new("mount");
+                assert!(
+                    mount
+                        .args(["-t", "tmpfs", "none"])
+                        .arg(root().join(folder))
+                        .status()?
+                        .success()
+                );
+            }
+            ["exists", path] => return Ok(std::fs::exists(root().join(path))?.to_string()),
             ["fork"] => fork_sleepers(1),
             ["join-while-forking"] => {
                 let forker = std::thread::spawn(|| fork_sleepers(200));
@@ -210,7 +230,7 @@ impl Heap {
             ..Usage::default()
         });
         let heap = Arc::new(Self {
-            seat: member.seat(device(0))?,
+            account: member.account(device(0))?,
             member,
             usage,
         });
@@ -223,11 +243,11 @@ impl Heap {
     fn change(&self, change: impl FnOnce(&mut Usage)) {
         let mut usage = self.usage.lock().unwrap();
         change(&mut usage);
-        self.member.publish(self.seat, &usage);
+        self.member.publish(self.account, &usage);
     }
 
     fn give_back(&self, take: impl FnOnce(&mut Usage) -> Bytes) {
-        self.change(|usage| self.member.refund(self.seat, take(usage)));
+        self.change(|usage| self.member.refund(self.account, take(usage)));
     }
 
     fn evict(&self, bytes: Bytes) {
@@ -253,41 +273,43 @@ impl Heap {
                 true
             });
             self.member.answer(requests);
-            self.evict(self.member.view(self.seat, None).to_evict);
+            self.evict(self.member.view(self.account, None).to_evict);
         }
     }
 
     fn obey(self: &Arc<Self>, order: &[&str]) -> Outcome<String> {
-        let Self { member, seat, .. } = &**self;
+        let Self {
+            member, account, ..
+        } = &**self;
         match *order {
-            ["charge", count] => member.charge(*seat, amount(count), None)?,
-            ["refund", count] => member.refund(*seat, amount(count)),
+            ["charge", count] => member.charge(*account, amount(count), None)?,
+            ["refund", count] => member.refund(*account, amount(count)),
             // Not published, as after a free that the housekeeper has not seen yet.
             ["cache", count] => self.usage.lock().unwrap().cached = amount(count),
             ["sparse", count] => self.change(|usage| usage.sparse = amount(count)),
             ["borrow", count] => {
-                member.borrow(*seat, amount(count), None)?;
+                member.borrow(*account, amount(count), None)?;
                 self.change(|usage| {
                     (usage.evictable, usage.last_active) =
                         (usage.evictable + amount(count), Some(SystemTime::now()))
                 });
             }
             ["evicted"] => return Ok(self.usage.lock().unwrap().evicted.to_string()),
-            ["room"] => return Ok(member.view(*seat, None).room.to_string()),
+            ["room"] => return Ok(member.view(*account, None).room.to_string()),
             ["insist", count] => {
-                if let Err(refusal) = member.charge(*seat, amount(count), None) {
-                    let deadline = Instant::now() + PATIENCE;
-                    member.ask_neighbours(*seat, Some(&refusal), refusal.asked, deadline);
-                    member.evict_for(*seat, Some(&refusal), amount(count), deadline);
-                    member.charge(*seat, amount(count), None)?;
+                if let Err(refusal) = member.charge(*account, amount(count), None) {
+                    let deadline = Instant::now() + TIMEOUT;
+                    member.ask_neighbours(*account, Some(&refusal), refusal.asked, deadline);
+                    member.evict_for(*account, Some(&refusal), amount(count), deadline);
+                    member.charge(*account, amount(count), None)?;
                 }
             }
             ["churn", count] => {
                 let (heap, bytes) = (self.clone(), amount(count));
                 std::thread::spawn(move || {
                     loop {
-                        if heap.member.charge(heap.seat, bytes, None).is_ok() {
-                            heap.member.refund(heap.seat, bytes);
+                        if heap.member.charge(heap.account, bytes, None).is_ok() {
+                            heap.member.refund(heap.account, bytes);
                         }
                     }
                 });
@@ -307,12 +329,12 @@ impl Heap {
         unsafe {
             let child = libc::fork();
             if child == 0 {
-                self.member.refund(self.seat, Bytes::MAX);
-                self.member.force(self.seat, mib(7));
+                self.member.refund(self.account, Bytes::MAX);
+                self.member.force(self.account, mib(7));
                 self.member.answer(self.member.wait(Duration::MAX));
                 let own = Member::join(&settings().unwrap()).unwrap();
                 libc::_exit(
-                    own.charge(own.seat(device(0)).unwrap(), mib(1), None)
+                    own.charge(own.account(device(0)).unwrap(), mib(1), None)
                         .is_err()
                         .into(),
                 );
@@ -349,7 +371,7 @@ impl Heap {
             let step = steps[side].fetch_add(1, SeqCst) + 1;
             let start = Instant::now();
             while steps[1 - side].load(SeqCst) < step {
-                assert!(start.elapsed() < PATIENCE);
+                assert!(start.elapsed() < TIMEOUT);
                 if start.elapsed() > Duration::from_micros(150) {
                     std::thread::sleep(Duration::from_micros(1));
                 }
@@ -357,10 +379,10 @@ impl Heap {
         };
         let round = |_| {
             meet();
-            let won = self.member.charge(self.seat, bytes, None).is_ok();
+            let won = self.member.charge(self.account, bytes, None).is_ok();
             meet();
             self.member
-                .refund(self.seat, if won { bytes } else { Bytes::ZERO });
+                .refund(self.account, if won { bytes } else { Bytes::ZERO });
             if won { '1' } else { '0' }
         };
         Ok((0..rounds).map(round).collect())

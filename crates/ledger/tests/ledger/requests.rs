@@ -1,4 +1,4 @@
-use crate::harness::{Machine, PATIENCE, device, eventually, mib};
+use crate::harness::{Machine, TIMEOUT, device, eventually, mib};
 use cuota_ledger::{Outcome, Request, Target};
 use std::time::{Duration, Instant};
 
@@ -19,13 +19,13 @@ fn an_idle_neighbours_cache_yields_but_only_inside_the_group_that_refused() {
     assert!(
         local
             .member
-            .ask_neighbours(local.seat, None, mib(50), Instant::now() + PATIENCE)
+            .ask_neighbours(local.account, None, mib(50), Instant::now() + TIMEOUT)
     );
     assert_eq!(machine.group("h").current, mib(30));
     assert!(
         !local
             .member
-            .ask_neighbours(local.seat, None, mib(50), Instant::now() + PATIENCE)
+            .ask_neighbours(local.account, None, mib(50), Instant::now() + TIMEOUT)
     );
 }
 
@@ -63,7 +63,7 @@ fn a_stopped_member_is_given_up_on_and_asked_again_once_it_runs() {
     for _ in 0..40 {
         assert_ne!(asker.ask("insist 50"), "ok");
     }
-    assert!(start.elapsed() < PATIENCE);
+    assert!(start.elapsed() < TIMEOUT);
     stopped.resume();
     eventually("it helps", || asker.ask("insist 50") == "ok");
 }
@@ -88,7 +88,7 @@ fn the_command_hears_from_each_process_of_a_group() {
     assert_eq!(
         machine
             .observer()
-            .send(&Target::Pid(1), Request::Trim, PATIENCE),
+            .send(&Target::Pid(1), Request::Trim, TIMEOUT),
         Ok(Vec::new())
     );
 }
@@ -100,11 +100,11 @@ fn a_wake_is_never_lost() {
     let (done, finished) = std::sync::mpsc::channel();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            (0..200).for_each(|_| done.send(member.wait(2 * PATIENCE).is_empty()).unwrap())
+            (0..200).for_each(|_| done.send(member.wait(2 * TIMEOUT).is_empty()).unwrap())
         });
         for _ in 0..200 {
             member.wake();
-            assert_eq!(finished.recv_timeout(PATIENCE), Ok(true));
+            assert_eq!(finished.recv_timeout(TIMEOUT), Ok(true));
         }
     });
 }
@@ -152,7 +152,7 @@ fn only_evictable_memory_goes_into_a_loan_and_not_straight_after_an_eviction() {
     assert!(
         owner
             .member
-            .evict_for(owner.seat, None, mib(600), Instant::now() + PATIENCE)
+            .evict_for(owner.account, None, mib(600), Instant::now() + TIMEOUT)
     );
     assert_eq!(borrower.ask("evicted"), "500 MiB");
     assert!(borrower.ask("borrow 500").contains("reserved"));
@@ -171,7 +171,7 @@ fn a_stopped_borrower_is_passed_over_for_the_next() {
     assert!(
         owner
             .member
-            .evict_for(owner.seat, None, mib(300), Instant::now() + PATIENCE)
+            .evict_for(owner.account, None, mib(300), Instant::now() + TIMEOUT)
     );
     assert_eq!(borrowers[1].ask("evicted"), "300 MiB");
 }
@@ -200,7 +200,7 @@ fn equal_evictions_add_up_and_a_borrower_that_stalls_after_beginning_is_given_up
     let borrower = machine.member(MOVABLE);
     borrower.charge(1000).unwrap();
     borrower.member.publish(
-        borrower.seat,
+        borrower.account,
         &cuota_ledger::Usage {
             evictable: mib(1000),
             ..Default::default()
@@ -214,7 +214,7 @@ fn equal_evictions_add_up_and_a_borrower_that_stalls_after_beginning_is_given_up
                 assert!(
                     !owner
                         .member
-                        .evict_for(owner.seat, None, mib(200), start + 2 * PATIENCE)
+                        .evict_for(owner.account, None, mib(200), start + 2 * TIMEOUT)
                 )
             });
         }
@@ -227,7 +227,7 @@ fn equal_evictions_add_up_and_a_borrower_that_stalls_after_beginning_is_given_up
             count == 2
         });
     });
-    assert!(start.elapsed() < PATIENCE);
+    assert!(start.elapsed() < TIMEOUT);
 }
 
 #[test]
@@ -237,13 +237,11 @@ fn a_request_that_was_skipped_or_panicked_answers_failed() {
     let outcome = |serve: fn(&mut cuota_ledger::Requests)| {
         std::thread::scope(|scope| {
             let asking = scope.spawn(|| {
-                machine.observer().send(
-                    &Target::Pid(std::process::id()),
-                    Request::Suspend,
-                    PATIENCE,
-                )
+                machine
+                    .observer()
+                    .send(&Target::Pid(std::process::id()), Request::Suspend, TIMEOUT)
             });
-            let mut requests = member.wait(PATIENCE);
+            let mut requests = member.wait(TIMEOUT);
             _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| serve(&mut requests)));
             member.answer(requests);
             asking.join().unwrap().unwrap()[0].outcome
@@ -264,6 +262,6 @@ fn a_member_that_cannot_be_evicted_is_not_shown_a_loan() {
     let (local, mut usage) = (machine.member(MOVABLE), cuota_ledger::Usage::default());
     assert!(local.room() >= mib(1000));
     usage.relocation.stuck_reason = 1;
-    local.member.publish(local.seat, &usage);
+    local.member.publish(local.account, &usage);
     assert_eq!(local.room(), mib(400));
 }

@@ -1,6 +1,7 @@
 use crate::harness::{Machine, device, mib, settings_under};
-use cuota_ledger::settings::config::{Config, Scope};
-use cuota_ledger::{DeviceInfo, Member, PoolMode, Settings};
+use cuota_config::file::{Config, Scope};
+use cuota_config::{DeviceInfo, PoolMode, Settings};
+use cuota_ledger::Member;
 use cuota_policy::Bytes;
 
 fn max(settings: &Settings) -> Option<Bytes> {
@@ -206,7 +207,7 @@ fn hamis_numbers_are_positions_in_the_container_whatever_is_visible() {
         settings.set_device_list(list);
         let member = Member::join(&settings).unwrap();
         member
-            .view(member.seat(second).unwrap(), None)
+            .view(member.account(second).unwrap(), None)
             .limit
             .unwrap()
     };

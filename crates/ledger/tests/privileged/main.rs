@@ -26,6 +26,7 @@ fn succeeds(program: &str, arguments: &str) -> bool {
 }
 
 fn namespaces() -> Result<(), &'static str> {
+    root()?;
     succeeds("unshare", "--pid --fork --mount-proc true")
         .then_some(())
         .ok_or("cannot make PID and mount namespaces")
@@ -58,6 +59,7 @@ macro_rules! trials {
 fn main() {
     let trials = trials! {
         root:
+            namespaces::a_member_that_drops_root_stays_counted,
             users::a_users_limit_covers_all_their_groups_and_a_machines_group_all_its_users,
             users::no_user_can_limit_another_or_reserve_past_their_own_limit,
             users::a_state_folder_of_ones_own_does_not_escape_the_machines_groups,
@@ -75,7 +77,10 @@ fn main() {
         user_namespace:
             users::a_user_who_is_root_in_a_container_shares_their_own_state;
         namespaces:
-            namespaces::members_with_the_same_pid_in_separate_namespaces_are_told_apart;
+            namespaces::members_with_the_same_pid_in_separate_namespaces_are_told_apart,
+            namespaces::a_member_stays_in_its_ledger_after_chroot,
+            namespaces::a_member_stays_in_its_ledger_when_a_mount_hides_it,
+            namespaces::a_confined_member_that_closes_its_descriptors_stays_counted_and_takes_no_more;
     };
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
 }

@@ -14,7 +14,7 @@ fn shared(config: &str) -> Machine {
     machine
 }
 
-pub fn shell(machine: &Machine, uid: u32, variables: &str) -> Process {
+fn shell(machine: &Machine, uid: u32, variables: &str) -> Process {
     let mut process = machine.launch(&[], variables);
     process.run(&format!("become {uid}"));
     process

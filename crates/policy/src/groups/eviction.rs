@@ -1,4 +1,4 @@
-//! Whose live memory goes to the host when a group has to have room.
+//! Chooses whose live memory is evicted to the host when a group needs room.
 
 use super::{Figures, Group, Tree};
 use crate::Bytes;
@@ -17,7 +17,7 @@ pub struct Holder {
 ///
 /// Only holders inside `scope` give, longest idle first. No group below it is taken under its `min`,
 /// nor under its `low` while anything else is left. The groups around the asker lose nothing by the
-/// exchange, so they shield nobody; but the asker's own group is not robbed to feed itself.
+/// exchange, so their protection does not apply. No member of the asker's own reservation is evicted.
 pub fn plan(
     tree: &Tree,
     scope: usize,
@@ -31,10 +31,8 @@ pub fn plan(
         .collect();
     let entitled = asker.and_then(|asker| tree.nearest_reservation(asker));
     let may_give = |holder: &Holder| {
-        tree.lineage(holder.group).any(|group| group == scope)
-            && tree
-                .lineage(holder.group)
-                .all(|group| Some(group) != entitled)
+        tree.covers(scope, holder.group)
+            && entitled.is_none_or(|own| !tree.covers(own, holder.group))
     };
     let above_scope: Vec<_> = tree.lineage(scope).collect();
     let mut order: Vec<_> = (0..holders.len())
@@ -66,7 +64,7 @@ pub fn plan(
     given
 }
 
-/// What a group only passes up for its children is theirs, and shields nobody else in it.
+/// What eviction must leave a group. A `min` or `low` that only sums its children's protects only them.
 fn shielded(group: &Group, figures: &Figures, spares_low: bool) -> Bytes {
     let min = if group.has_min() {
         figures.min

@@ -22,12 +22,12 @@ pub struct Group {
     pub max: Option<Bytes>,
     /// A ceiling on all devices together.
     pub total_max: Option<Bytes>,
-    /// `None` passes the children's claims up as they are.
+    /// With `None`, the group's `min` is the sum of its children's.
     pub min: Option<Bytes>,
     pub low: Option<Bytes>,
-    /// A `min` that passed admission, which later claims cannot dilute.
+    /// A `min` that passed admission, which no later `min` can shrink.
     pub reserved: Bytes,
-    /// Its `min` is the administrator's, which users' claims cannot dilute.
+    /// Its `min` is the administrator's, which no user's `min` can shrink.
     pub is_imposed: bool,
     /// Its unused `min` is open to the charge being judged, which can be evicted again.
     pub is_lent: bool,
@@ -37,7 +37,7 @@ pub struct Group {
     pub elsewhere: Bytes,
 }
 
-/// What follows for a group from the rest of the tree.
+/// A group's figures that depend on the rest of the tree.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Figures {
     /// Held by everything that its ceilings cover.
@@ -62,6 +62,13 @@ pub enum Cause {
     Reserved,
     /// The device is full.
     Device,
+}
+
+impl Cause {
+    /// Whether it is one of the group's own limits.
+    pub fn is_ceiling(self) -> bool {
+        matches!(self, Self::Max | Self::TotalMax)
+    }
 }
 
 /// One of the things that a charge must fit.
@@ -158,7 +165,12 @@ impl Tree {
         self.covering(leaf).into_iter().map(|(index, _)| index)
     }
 
-    /// What the groups ask of a charge to `leaf`, lowest group first.
+    /// Whether a charge to `leaf` counts in `group`.
+    pub fn covers(&self, group: usize, leaf: usize) -> bool {
+        self.lineage(leaf).any(|above| above == group)
+    }
+
+    /// The bounds that groups put on a charge to `leaf`, lowest group first.
     pub fn bounds(&self, leaf: usize) -> Vec<Bound> {
         let mut bounds = Vec::new();
         for (index, drawable) in self.covering(leaf) {
@@ -177,7 +189,7 @@ impl Tree {
         bounds
     }
 
-    /// What the device asks, of which `outside` is held by no member: first its size, then
+    /// The bounds of the device, on which no member holds `outside`: first its size, then
     /// others' reservations if there are any.
     pub fn device_bounds(&self, leaf: usize, outside: Bytes) -> (Bound, Option<Bound>) {
         let drawable = self

@@ -1,0 +1,95 @@
+//! The figures that a member publishes. The order of fields is a stored format: only ever
+//! append to [`Usage`], with types whose zero bytes mean "nothing".
+
+use cuota_config::PoolMode;
+use cuota_policy::{Bytes, pressure::Pressure};
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, SystemTime};
+
+/// One process on one device. Counts run from the start of the process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub live: Bytes,
+    pub cached: Bytes,
+    pub peak: Bytes,
+    /// Allocations and frees that the program asked for.
+    pub calls_served: u64,
+    /// Allocations and frees that reached the driver.
+    pub driver_calls: u64,
+    pub pressure: Pressure,
+    pub last_active: Option<SystemTime>,
+    pub pool: PoolMode,
+    /// The process's own limit.
+    pub limit: Option<Bytes>,
+    /// The PID that NVML knows it by, which in a container is the host's.
+    pub nvml_pid: Option<u32>,
+    pub relocation: Relocation,
+    /// Moved to the host.
+    pub evicted: Bytes,
+    pub suspended: bool,
+    /// What could still move to the host.
+    pub evictable: Bytes,
+    /// What must stay where it is.
+    pub guarded: Bytes,
+    /// What compacting would give back.
+    pub sparse: Bytes,
+    /// The library or file that `relocation.stuck_reason` is about.
+    pub obstacle_detail: ShortName,
+    /// What a context was measured to take on this device, or zero.
+    pub context_size: Bytes,
+    /// The wall clock's time of boot when this was written. The ledger fills it in.
+    pub boot_time_ms: u64,
+}
+
+impl Usage {
+    /// Moves `last_active` by as much as the wall clock has been stepped since this was written.
+    pub(crate) fn follow_clock(&mut self, boot_time_ms: u64) {
+        let step = Duration::from_millis(boot_time_ms.abs_diff(self.boot_time_ms));
+        if self.boot_time_ms != 0 && step > Duration::from_secs(1) {
+            self.last_active =
+                self.last_active
+                    .and_then(|time| match boot_time_ms > self.boot_time_ms {
+                        true => time.checked_add(step),
+                        false => time.checked_sub(step),
+                    });
+        }
+    }
+}
+
+/// Up to 32 bytes of text, padded with zeroes. It may be another user's, so escape it for display.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShortName([u8; 32]);
+
+impl Relocation {
+    /// Whether `stuck_reason` is one that lasts, and that rules out eviction too.
+    pub(crate) fn prevents_eviction(&self) -> bool {
+        matches!(self.stuck_reason, 1 | 5 | 6 | 8)
+    }
+}
+
+impl ShortName {
+    /// Cuts off what does not fit.
+    pub fn new(text: &str) -> Self {
+        let mut name = Self::default();
+        let len = text.floor_char_boundary(name.0.len());
+        name.0[..len].copy_from_slice(&text.as_bytes()[..len]);
+        name
+    }
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0)
+            .unwrap_or_default()
+            .trim_end_matches('\0')
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Relocation {
+    pub moved: Bytes,
+    pub returned: Bytes,
+    pub pauses: u64,
+    pub total_pause: Duration,
+    pub longest_pause: Duration,
+    /// Why memory cannot move; 0 if it can.
+    pub stuck_reason: u32,
+}

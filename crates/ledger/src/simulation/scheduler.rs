@@ -30,6 +30,8 @@ pub struct Faults {
 struct Thread {
     coroutine: Coroutine<(), Pause, ()>,
     pause: Pause,
+    /// The kernel runs something else until then, which may happen even in the middle of a write.
+    preempted_until: Duration,
     /// A housekeeper never ends, and is not waited for.
     is_housekeeper: bool,
 }
@@ -96,7 +98,10 @@ pub fn with_seed(seed: u64, test: impl Fn(&mut Machine)) -> Result<u64, String> 
         check_that_nothing_is_left();
     }));
     let message = |panic: Box<dyn std::any::Any + Send>| {
-        panic.downcast_ref::<String>().cloned().unwrap_or_default()
+        let literal = panic.downcast_ref::<&str>().map(|text| text.to_string());
+        literal
+            .or(panic.downcast_ref().cloned())
+            .unwrap_or_default()
     };
     outcome.map(|()| machine.trace.finish()).map_err(message)
 }
@@ -166,6 +171,7 @@ impl Machine {
         self.running[index].threads.push(Thread {
             coroutine,
             pause: Pause::BeforeCall,
+            preempted_until: Duration::ZERO,
             is_housekeeper,
         });
     }
@@ -219,7 +225,8 @@ impl Machine {
                     if !thread.coroutine.done()
                         && running.lock_holder.is_none_or(|holder| holder == index)
                     {
-                        ready.push((wakes.max(running.stopped_until), process, index));
+                        let held_until = running.stopped_until.max(thread.preempted_until);
+                        ready.push((wakes.max(held_until), process, index));
                     }
                 }
             }
@@ -238,6 +245,13 @@ impl Machine {
             CoroutineResult::Return(()) => Pause::BeforeCall,
         };
         (process, index, thread.pause, fake::uptime()).hash(&mut self.trace);
+        if one_in(if thread.pause == Pause::MidWrite {
+            2
+        } else {
+            8
+        }) {
+            thread.preempted_until = fake::uptime() + Duration::from_micros(random(0..200));
+        }
         let is_locked = running
             .process
             .joined

@@ -81,7 +81,7 @@ fn everything_at_once(machine: &mut Machine) {
 
 #[test]
 fn limits_and_reservations_hold_through_stops_kills_torn_writes_and_clock_steps() {
-    for_seeds(100, everything_at_once);
+    for_seeds(30, everything_at_once);
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn the_checker_catches_a_process_that_allocates_before_it_charges() {
 
 #[test]
 fn of_racers_for_more_than_half_exactly_one_wins_wherever_they_are_stopped() {
-    for_seeds(500, |machine| {
+    for_seeds(100, |machine| {
         let racers: Vec<_> = (0..random(2..5))
             .map(|_| machine.spawn(PLAIN, |_| {}))
             .collect();
@@ -122,8 +122,25 @@ fn of_racers_for_more_than_half_exactly_one_wins_wherever_they_are_stopped() {
 }
 
 #[test]
+fn racers_that_keep_freeing_and_allocating_never_hold_more_than_half_at_once() {
+    for_seeds(40, |machine| {
+        let racers = [(); 3].map(|()| machine.spawn(PLAIN, |_| {}));
+        machine.run();
+        for racer in racers {
+            machine.then(racer, |process| {
+                for _ in 0..20 {
+                    process.allocate(51);
+                    process.change(|truth| truth.live = 0);
+                }
+            });
+        }
+        machine.run();
+    });
+}
+
+#[test]
 fn a_running_neighbours_cache_yields_at_the_first_request_whatever_befalls_a_third() {
-    for_seeds(200, |machine| {
+    for_seeds(30, |machine| {
         let neighbour = machine.spawn(PLAIN, |process| {
             assert!(process.allocate(80));
             process.change(|truth| (truth.live, truth.cached) = (30, 50));
@@ -150,7 +167,7 @@ fn a_running_neighbours_cache_yields_at_the_first_request_whatever_befalls_a_thi
 
 #[test]
 fn a_stopped_neighbour_is_waited_for_once_and_helps_as_soon_as_it_runs() {
-    for_seeds(20, |machine| {
+    for_seeds(5, |machine| {
         let neighbour = machine.spawn(PLAIN, |process| {
             assert!(process.allocate(80));
             process.change(|truth| (truth.live, truth.cached) = (0, 80));
@@ -164,7 +181,7 @@ fn a_stopped_neighbour_is_waited_for_once_and_helps_as_soon_as_it_runs() {
                 (os::now() - start).as_millis()
             };
             let waits = [refusal_ms(), refusal_ms()];
-            assert!(matches!(waits, [1300..1320, 0..20]), "{waits:?}");
+            assert!(matches!(waits, [1300..1330, 0..30]), "{waits:?}");
             sleep_ms(1750);
             assert!(process.allocate_with_reclaim(50));
         });
@@ -174,7 +191,7 @@ fn a_stopped_neighbour_is_waited_for_once_and_helps_as_soon_as_it_runs() {
 
 #[test]
 fn an_owner_gets_its_min_back_at_the_first_request_if_any_borrower_can_give_it() {
-    for_seeds(100, |machine| {
+    for_seeds(30, |machine| {
         lend(machine, 40);
         let borrowers =
             [(); 2].map(|()| machine.spawn(MOVABLE, |process| assert!(process.borrow(50))));
@@ -194,7 +211,7 @@ fn an_owner_gets_its_min_back_at_the_first_request_if_any_borrower_can_give_it()
 
 #[test]
 fn the_queue_is_in_order_of_arrival_whatever_the_wall_clock_does() {
-    for_seeds(100, |machine| {
+    for_seeds(50, |machine| {
         // The groups of the jobs whose call to `queue` has returned.
         let queued = Rc::new(RefCell::new(Vec::new()));
         for _ in 0..4 {

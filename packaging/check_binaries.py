@@ -10,7 +10,7 @@ from pathlib import Path
 
 HEADER = Path(__file__).resolve().parents[1] / "include/cuota.h"
 PART_OF_GLIBC = re.compile(r"(libc|libm|libdl|libpthread|librt|libutil|ld-linux-[\w-]+)\.so\.\d")
-HOOK = re.compile(r"(cu|nvml)[A-Z]\w+|dlsym|dlm?open|__gmon_start__")
+HOOK = re.compile(r"(cu|nvml)[A-Z]\w+|dlsym|dlm?open|__gmon_start__|__tsan_default_suppressions")
 
 
 def number(version: str) -> list[int]:

@@ -64,7 +64,8 @@ def test_only_hooks_and_the_c_api_are_exported(machine):
     declared = set(re.findall(r"\b(cuota_\w+)\(", (ROOT / "include/cuota.h").read_text()))
     hooks = {name for name in exported if re.match(r"(cu|nvml)[A-Z]", name)}
     assert {"cuMemAlloc_v2", "cuGetProcAddress_v2", "nvmlDeviceGetMemoryInfo"} <= hooks
-    assert exported - hooks == declared | {"dlsym", "dlopen", "dlmopen", "__gmon_start__"}
+    loader = {"dlsym", "dlopen", "dlmopen", "__gmon_start__"}
+    assert exported - hooks == declared | loader | {"__tsan_default_suppressions"}
 
 
 @pytest.mark.parametrize("version", [11080, 12040, 13050])

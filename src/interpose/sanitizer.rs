@@ -1,5 +1,6 @@
-//! AddressSanitizer, whose shared runtime ends the program unless it is the first library.
+//! Lets programs that were built with a sanitizer run as they do without cuota.
 //!
+//! AddressSanitizer's shared runtime ends the program unless it is the first library.
 //! It wants that place so as to intercept the C library's functions. cuota defines only a few of the
 //! loader's, and passes those on, so it may come first. The check can be switched off by defining
 //! `__asan_default_options`, but a program's own definition would take the place of ours. So, in a program
@@ -11,6 +12,12 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null;
+
+/// ThreadSanitizer cannot see this library's locks, and would report races behind them.
+#[unsafe(no_mangle)]
+extern "C" fn __tsan_default_suppressions() -> *const c_char {
+    c"race:libcuota".as_ptr()
+}
 
 /// The public part of glibc's `struct link_map`.
 #[repr(C)]

@@ -18,9 +18,11 @@ def sanitized(machine, build):
             pytest.skip(f"the compiler has no {sanitizer} sanitizer")
         if machine.run([program], shim=False).status != 0:
             pytest.skip(f"the {sanitizer} sanitizer does not work on this machine")
-        # ThreadSanitizer cannot see the locks of libraries that were not compiled for it.
-        quiet = {"TSAN_OPTIONS": "ignore_noninstrumented_modules=1"}
-        return machine.run([program, *arguments], CUOTA_MAX="1GiB", **quiet)
+        # ThreadSanitizer cannot see the simulator's locks.
+        suppressions = machine.folder / "suppressions"
+        suppressions.write_text("race:libcuda.so\n")
+        options = f"suppressions={suppressions}"
+        return machine.run([program, *arguments], CUOTA_MAX="1GiB", TSAN_OPTIONS=options)
 
     return run
 

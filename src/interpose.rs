@@ -8,7 +8,6 @@ mod sanitizer;
 mod trampoline;
 
 pub use cuota_driver::Library;
-pub(crate) use trampoline::patchable_export;
 
 use cuota_driver::dl::{self, Function, Slot};
 use std::ffi::c_void;

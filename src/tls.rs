@@ -1,12 +1,11 @@
-//! Per-thread state, in initial-exec thread-local storage: Rust's own, in a shared library, costs a
-//! call to `__tls_get_addr`, which is more than the rest of a gated launch. It also outlives every destructor.
+//! Per-thread state.
 
 use crate::boundary::{self, Arrival};
 use crate::shim::GATE;
 use crossbeam_utils::CachePadded;
 use cuota_heap::Thread;
 use once_cell::race::OnceBox;
-use std::arch::{asm, global_asm};
+use std::arch::global_asm;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
@@ -16,7 +15,7 @@ use std::sync::Arc;
 pub struct Local {
     thread: Cell<Option<&'static Thread>>,
     /// Set during a call to the next library, so that a hook reached from there goes straight to the driver.
-    pub forwarding: Cell<bool>,
+    pub forwarding: cuota_driver::Forwarding,
     /// Set while the thread is in a call to this library.
     pub busy: Cell<bool>,
     /// Set in the library's own threads.
@@ -24,16 +23,7 @@ pub struct Local {
     pub cancel_state_before_fork: Cell<c_int>,
 }
 
-global_asm!(
-    ".pushsection .tbss.cuota_local,\"awT\",%nobits",
-    ".p2align 3",
-    ".globl cuota_local",
-    ".hidden cuota_local",
-    ".type cuota_local, %object",
-    "cuota_local: .zero {size}",
-    ".popsection",
-    size = const size_of::<Local>(),
-);
+cuota_driver::initial_exec!(unsafe pub fn local() -> Local = "cuota_local");
 
 // Rust's library registers a thread's destructors through this function when the thread starts, or
 // first waits for a lock or a channel. glibc's takes the loader's lock, which a constructor may hold
@@ -42,34 +32,6 @@ global_asm!(
     ".weak __cxa_thread_atexit_impl",
     ".hidden __cxa_thread_atexit_impl"
 );
-
-/// `Local` is not `Sync`, so the reference cannot leave the thread.
-#[inline]
-pub fn local() -> &'static Local {
-    let local: *const Local;
-    // SAFETY: the thread pointer plus the variable's offset, as each psABI prescribes, is the address
-    // of this thread's zeroed copy.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!(
-            "mov {0}, qword ptr fs:[0]",
-            "add {0}, qword ptr [rip + cuota_local@GOTTPOFF]",
-            out(reg) local,
-            options(nostack, pure, nomem),
-        );
-        #[cfg(target_arch = "aarch64")]
-        asm!(
-            "adrp {0}, :gottprel:cuota_local",
-            "ldr {0}, [{0}, #:gottprel_lo12:cuota_local]",
-            "mrs {1}, tpidr_el0",
-            "add {0}, {0}, {1}",
-            out(reg) local,
-            out(reg) _,
-            options(nostack, pure, nomem, preserves_flags),
-        );
-        &*local
-    }
-}
 
 /// Keeps a thread's flags alive until its destructor runs.
 type Admission = Arc<CachePadded<Thread>>;

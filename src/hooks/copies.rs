@@ -2,60 +2,14 @@
 //! by itself, but mapped memory only through a `Peer` call. A movable pool's blocks are mapped, and
 //! the program cannot know that. So a copy that the driver rejects for that reason is made again.
 
-use crate::abi::{Handle, Outcome, Ptr, Status};
+use crate::abi::{Copy2d, Copy3d, End2d, End3d, Handle, Outcome, Ptr, Status};
 use crate::cuda;
 use crate::dispatch::Call;
 use crate::hooks::pointer::Target;
 use crate::table::real;
 use cudarc::driver::sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_UNIFIED};
 use cudarc::driver::sys::CUpointer_attribute::*;
-use cudarc::driver::sys::{CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUDA_MEMCPY3D_PEER};
-use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// One end of a `CUDA_MEMCPY2D`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct End2d {
-    origin: [u64; 2],
-    kind: u32,
-    host: usize,
-    addr: u64,
-    array: Handle,
-    pitch: u64,
-}
-
-/// `CUDA_MEMCPY2D`: the source, the destination, and the width and height.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Copy2d([End2d; 2], [u64; 2]);
-
-/// One end of a `CUDA_MEMCPY3D_PEER`. In `CUDA_MEMCPY3D` the place of the context is reserved.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-struct End3d {
-    origin: [u64; 3],
-    level: u64,
-    kind: u32,
-    host: usize,
-    addr: u64,
-    array: Handle,
-    context: Handle,
-    pitch: u64,
-    rows: u64,
-}
-
-/// `CUDA_MEMCPY3D` and `CUDA_MEMCPY3D_PEER`: the source, the destination, and the extent.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Copy3d([End3d; 2], [u64; 3]);
-
-const _: () = {
-    assert!(size_of::<Copy2d>() == size_of::<CUDA_MEMCPY2D>());
-    assert!(size_of::<Copy3d>() == size_of::<CUDA_MEMCPY3D>());
-    assert!(size_of::<Copy3d>() == size_of::<CUDA_MEMCPY3D_PEER>());
-    assert!(offset_of!(End3d, context) == offset_of!(CUDA_MEMCPY3D_PEER, srcContext));
-};
 
 pub fn linear(call: &Call, to: u64, from: u64, size: u64, stream: Option<Handle>) -> Outcome {
     submit(call, stream, || {

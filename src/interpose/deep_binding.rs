@@ -9,10 +9,10 @@
 //! is rebound at the next `dlsym`. All of this is off until the program first asks for deep binding.
 
 use super::trampoline::{Route, loader_export};
-use crate::table::Entry;
 use cuota_driver::Library;
 use cuota_driver::dl::{self, Function, Slot};
 use cuota_driver::elf::{self, Import, Object};
+use cuota_driver::table::Entry;
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};

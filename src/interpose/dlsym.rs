@@ -4,8 +4,9 @@
 use super::trampoline::{Route, loader_export};
 use super::{deep_binding, namespaces, note_ungated_work, note_unknown_abi};
 use crate::boundary::without_cancellation;
-use crate::table::{self, Entry};
+use crate::exports;
 use cuota_driver::dl::{self, Function, Slot};
+use cuota_driver::table::{self, Entry};
 use cuota_driver::{Library, elf};
 use std::ffi::{CStr, c_char, c_void};
 
@@ -59,7 +60,7 @@ unsafe fn answer(handle: *mut c_void, name: &CStr, caller: Function) -> Option<O
     if super::is_spare_copy() || Library::at(caller.addr().get()).is_some() {
         return None;
     }
-    let hook = Entry::exported_as(name).and_then(Entry::hook);
+    let hook = Entry::exported_as(name).and_then(exports::hook);
     if hook.is_none() {
         note_if_unknown(name);
     }
@@ -127,7 +128,7 @@ fn in_library(
     let Some(function) = library.substitute(name, found) else {
         if name.to_bytes().starts_with(b"nvmlInit") {
             // The program is about to start another copy than the one that will serve its calls.
-            crate::nvml::start();
+            cuota_driver::nvml::start();
         }
         return None;
     };

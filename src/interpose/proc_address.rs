@@ -1,9 +1,10 @@
 //! `cuGetProcAddress`: the driver answers first, and a hook then replaces its function.
 
 use super::{note_ungated_work, note_unknown_abi};
-use crate::abi::{Outcome, Ptr};
 use crate::dispatch::Request;
-use crate::table::{self, Entry, Function, NEWEST_KNOWN, real};
+use cuota_driver::abi::{Outcome, Ptr};
+use cuota_driver::table::{self, Entry, NEWEST_KNOWN};
+use cuota_driver::{dl::Function, real};
 use std::ffi::c_char;
 
 const PER_THREAD_STREAM: u64 = 2;
@@ -39,13 +40,16 @@ pub fn resolve(
         .find(|entry| entry.direct() == Some(function));
     let unchanged = || {
         let mut known = 0;
-        real::cuGetProcAddress(name, (&mut known).into(), NEWEST_KNOWN, flags).succeeded()
+        // SAFETY: the driver has just accepted the name.
+        unsafe { real::cuGetProcAddress(name, (&mut known).into(), NEWEST_KNOWN, flags) }
+            .succeeded()
             && out.get() == Some(known)
     };
     match exact.or((version <= NEWEST_KNOWN || unchanged()).then_some(expected)) {
         Some(entry) => {
-            entry.adopt(function);
-            out.set(entry.hook().unwrap_or(function).addr().get());
+            // SAFETY: the driver gave this function for the name and version of the entry.
+            unsafe { entry.adopt(function) };
+            out.set(crate::exports::hook(entry).unwrap_or(function).addr().get());
         }
         None => note_unknown_abi(text),
     }

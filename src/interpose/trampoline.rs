@@ -1,4 +1,4 @@
-//! The few instructions with which some exports begin.
+//! How the hooks of the loader's functions pass a call on without becoming its caller.
 
 use cuota_driver::dl::{self, Function, Slot};
 use std::ffi::CStr;
@@ -81,27 +81,3 @@ macro_rules! loader_export {
     };
 }
 pub(super) use loader_export;
-
-/// Exports `$function`, one of the `$item`s, as `$symbol`. UCX hooks an allocator by moving its first 12
-/// bytes elsewhere, or 16 on Arm, and understands only a few instructions. So the export begins with moves
-/// that have no effect.
-macro_rules! patchable_export {
-    ($symbol:ident => $function:ident, { $($item:item)* }) => {
-        #[allow(non_snake_case)]
-        mod $symbol {
-            use super::*;
-            $($item)*
-
-            #[unsafe(no_mangle)]
-            #[unsafe(naked)]
-            pub unsafe extern "C" fn $symbol() {
-                #[cfg(target_arch = "x86_64")]
-                std::arch::naked_asm!(".rept 3", "mov eax, 0", ".endr", "jmp {}", sym $function);
-                #[cfg(target_arch = "aarch64")]
-                std::arch::naked_asm!(".rept 4", "mov x9, #0", ".endr", "b {}", sym $function);
-            }
-        }
-        use self::$symbol::$symbol;
-    };
-}
-pub(crate) use patchable_export;

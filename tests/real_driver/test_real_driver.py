@@ -103,7 +103,11 @@ def test_the_simulator_answers_as_the_driver_does(driver, real_answers):
 def test_the_table_classifies_every_export(driver):
     """An export is hooked, or no ABI of its name is and the table lists that name as passed on."""
     hooks = exports(SHIM)
-    passed = set((ROOT / "src/table/passed.txt").read_text().split())
+    passed = {
+        name
+        for listing in (ROOT / "crates/driver/src/table").glob("*.txt")
+        for name in listing.read_text().split()
+    }
     passed -= {base_name(hook) for hook in hooks}
     real = exports(driver.folder / "libcuda.so.1")
     assert len(real) > 600

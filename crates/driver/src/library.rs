@@ -52,14 +52,6 @@ impl Library {
         self.soname().to_str().unwrap_or_default()
     }
 
-    /// The function that starts the library.
-    pub fn init_symbol(self) -> &'static CStr {
-        match self {
-            Self::Cuda => c"cuInit",
-            Self::Nvml => c"nvmlInit_v2",
-        }
-    }
-
     /// A function of the copy in use, if one is loaded. It stays valid once a copy has been chosen.
     pub fn symbol(self, name: &CStr) -> Option<Function> {
         match CHOSEN[self as usize].get() {

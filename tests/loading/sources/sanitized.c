@@ -27,7 +27,7 @@ int main(int count, char **words) {
         puts(shim.dli_fname);
     if (count > 1 && !strcmp(words[1], "overrun")) {
         volatile char *block = malloc(count);
-        block[count] = 0;
+        block[count] = 0; // NOLINT(clang-analyzer-security.ArrayBound): the fault to be found
         free((void *)block);
     } else if (count > 1 && !pthread_create(&thread, NULL, allocate, NULL)) {
         pthread_join(thread, NULL);

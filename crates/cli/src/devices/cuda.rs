@@ -2,20 +2,18 @@
 //!
 //! CUDA reads its variables once and cannot be unloaded, so each listing is a process of its own.
 
-use super::loader::{Library, call, text};
-use super::{Device, ORDER, VISIBLE};
+use super::{Device, ORDER, VISIBLE, failed, load};
 use crate::error::{Error, Result};
 use crate::output;
-use cuota_policy::{Bytes, DeviceId};
+use cuota_driver::abi::{Status, ask};
+use cuota_driver::{Library, cuda, real, table};
+use cuota_policy::Bytes;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 pub const LIBRARY: &str = "libcuda.so.1";
-const NO_DEVICE: u32 = 100;
 
-/// A device's UUID, name and size.
-type Entry = ([u8; 16], String, Bytes);
-type Listing = std::result::Result<Vec<Entry>, String>;
+type Listing = std::result::Result<Vec<Device>, String>;
 
 /// The hidden subcommand that makes one listing.
 #[derive(clap::Args)]
@@ -28,26 +26,21 @@ impl Args {
 }
 
 fn ask_driver() -> Listing {
-    let cuda = Library::open(Path::new(LIBRARY))?;
-    let mut count = 0;
-    // SAFETY: the types are those of cuda.h.
-    unsafe {
-        match call!(cuda, c"cuInit", 0 => u32) {
-            Err(failure) if failure.code == Some(NO_DEVICE) => return Ok(Vec::new()),
-            started => started?,
-        }
-        call!(cuda, c"cuDeviceGetCount", &mut count => *mut i32)?;
+    table::use_directly(Library::Cuda, load(Path::new(LIBRARY))?);
+    match real::cuInit(0) {
+        Status::NO_DEVICE => return Ok(Vec::new()),
+        started => started.ok().map_err(failed("cuInit"))?,
     }
+    let count = ask(real::cuDeviceGetCount).map_err(failed("cuDeviceGetCount"))?;
     let describe = |ordinal| {
-        let (mut device, mut uuid, mut name, mut total) = (0, [0; 16], [0; 256], 0);
-        // SAFETY: the types are those of cuda.h, and the name's buffer has the length given.
-        unsafe {
-            call!(cuda, c"cuDeviceGet", &mut device => *mut i32, ordinal => i32)?;
-            call!(cuda, c"cuDeviceGetUuid_v2", &mut uuid => *mut [u8; 16], device => i32)?;
-            call!(cuda, c"cuDeviceGetName", name.as_mut_ptr() => *mut u8, 256 => i32, device => i32)?;
-            call!(cuda, c"cuDeviceTotalMem_v2", &mut total => *mut usize, device => i32)?;
-        }
-        Ok((uuid, text(&name), Bytes(total as u64)))
+        let device = ask(|out| real::cuDeviceGet(out, ordinal)).map_err(failed("cuDeviceGet"))?;
+        let total = ask(|out| real::cuDeviceTotalMem_v2(out, device));
+        Ok(Device {
+            index: ordinal as u32,
+            id: cuda::uuid(device).map_err(failed("cuDeviceGetUuid"))?,
+            name: cuda::name(device).map_err(failed("cuDeviceGetName"))?,
+            total: Bytes(total.map_err(failed("cuDeviceTotalMem_v2"))?),
+        })
     };
     (0..count).map(describe).collect()
 }
@@ -69,14 +62,5 @@ fn list(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Vec<Device
         .output()?;
     let listing: Listing = serde_json::from_slice(&child.stdout)
         .map_err(|_| Error::new(format_args!("asking CUDA ended with {}", child.status)))?;
-    let device = |(index, (uuid, name, total))| Device {
-        index,
-        id: DeviceId(uuid),
-        name,
-        total,
-    };
-    Ok((0..)
-        .zip(listing.map_err(Error::new)?)
-        .map(device)
-        .collect())
+    listing.map_err(Error::new)
 }

@@ -1,28 +1,38 @@
 //! The machine's physical devices: from NVML, or from CUDA where NVML cannot tell.
 
 pub mod cuda;
-pub mod loader;
 mod nvml;
 
 use crate::error::{Error, Result};
+use cuota_driver::abi::Status;
+use cuota_driver::dl::SharedLibrary;
 use cuota_ledger::{DeviceInfo, Limit};
 use cuota_policy::{Bytes, DeviceId, visible};
 use nvml::Nvml;
+use serde::{Deserialize, Serialize};
+use std::ffi::CString;
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::Command;
 
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 /// Makes CUDA number devices as NVML and `nvidia-smi` do.
 const ORDER: (&str, &str) = ("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {
-    /// As `nvidia-smi` numbers it.
+    /// The number that `nvidia-smi` gives it.
     pub index: u32,
+    #[serde(with = "Uuid")]
     pub id: DeviceId,
     pub name: String,
     pub total: Bytes,
 }
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "DeviceId")]
+struct Uuid([u8; 16]);
 
 impl Device {
     pub fn info(&self) -> DeviceInfo {
@@ -49,11 +59,11 @@ pub struct Process {
 
 pub struct Devices {
     pub all: Vec<Device>,
-    /// Or why it is not used.
+    /// NVML, or the reason why it is not used.
     nvml: std::result::Result<Nvml, String>,
 }
 
-/// For commands that can do without: the ledger knows the devices that its members use.
+/// No devices, for commands that can do without them: the ledger knows the devices that its members use.
 impl Default for Devices {
     fn default() -> Self {
         Self {
@@ -65,14 +75,14 @@ impl Default for Devices {
 
 impl Devices {
     pub fn find() -> Result<Self> {
-        let reason = match Nvml::open() {
+        let nvml = match Nvml::open() {
             Ok((nvml, all)) => {
                 return Ok(Self {
                     all,
                     nvml: Ok(nvml),
                 });
             }
-            Err(reason) => reason,
+            Err(reason) => Err(reason),
         };
         let listed = if names_mig_instances() {
             cuda::visible()
@@ -86,10 +96,7 @@ impl Devices {
                 crate::simulator::hint()
             ))
         })?;
-        Ok(Self {
-            all,
-            nvml: Err(reason),
-        })
+        Ok(Self { all, nvml })
     }
 
     /// Why free memory and programs outside cuota cannot be seen, if they cannot.
@@ -111,7 +118,7 @@ impl Devices {
             .map_or_else(|| id.to_string(), ToString::to_string)
     }
 
-    /// Measured now.
+    /// The free memory of a device, measured now.
     pub fn free(&self, id: DeviceId) -> Option<Bytes> {
         self.nvml.as_ref().ok()?.free(id)
     }
@@ -141,7 +148,7 @@ impl Devices {
         found
     }
 
-    /// Those that a program started from here would see, in its order.
+    /// The devices that a program started from here would see, in its order.
     pub fn visible(&self) -> Result<Vec<&Device>> {
         let is_alike =
             |pair: &[Device]| pair[0].name == pair[1].name && pair[0].total == pair[1].total;
@@ -179,7 +186,19 @@ pub fn bind(limit: Limit, flag: &str, known: &[DeviceInfo]) -> Result<Limit> {
     })
 }
 
-/// An instance has no number of its own.
+/// Loads the driver or NVML. The command does not link them, so that it starts where there are none.
+pub fn load(path: &Path) -> std::result::Result<SharedLibrary, String> {
+    let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
+    // SAFETY: the library is one that is meant to be loaded.
+    unsafe { SharedLibrary::load(&path) }
+}
+
+/// Makes the message for a call of `function` that did not succeed.
+pub fn failed(function: &str) -> impl Fn(Status) -> String {
+    move |Status(code)| format!("{function} failed with error {code}")
+}
+
+/// A MIG instance has no number of its own.
 fn names_mig_instances() -> bool {
     std::env::var(VISIBLE).is_ok_and(|list| list.contains("MIG-"))
 }

@@ -1,18 +1,17 @@
-//! The shim's own questions to NVML, which may be missing or have no figures.
+//! Safe calls to NVML, which may be missing or have no figures.
 
 use crate::abi::nvml::{MemoryV2, Process, ProcessV2};
-use crate::abi::{Handle, Outcome, Ptr, Status};
-use crate::cuda::ask;
-use crate::interpose::Library;
+use crate::abi::{NvmlDevice, Outcome, Ptr, Status, ask, ask_text};
+use crate::library::Library;
 use crate::table::{self, real};
 use cuota_policy::{Bytes, DeviceId};
-use std::ffi::CStr;
 
 /// NVML's handle for a GPU or a MIG instance. Starts NVML if it is not running.
-pub fn device(id: DeviceId) -> Option<Handle> {
+pub fn device(id: DeviceId) -> Option<NvmlDevice> {
     let by_name = |prefix| {
         let mut name = format!("{id}\0").replacen("GPU", prefix, 1).into_bytes();
-        ask(|out| real::nvmlDeviceGetHandleByUUID(Ptr::to_first(&mut name), out))
+        // SAFETY: the name is a C string.
+        ask(|out| unsafe { real::nvmlDeviceGetHandleByUUID(Ptr::to_first(&mut name), out) })
     };
     let found = match by_name("GPU") {
         Err(Status::NVML_UNINITIALIZED) if real::nvmlInit_v2().succeeded() => by_name("GPU"),
@@ -21,7 +20,7 @@ pub fn device(id: DeviceId) -> Option<Handle> {
     found.or_else(|_| by_name("MIG")).ok()
 }
 
-/// Takes a reference of the shim's own, so that the program's `nvmlShutdown` does not stop NVML under it.
+/// Takes a reference of cuota's own, so that the program's `nvmlShutdown` does not stop NVML under it.
 /// Call it with no lock held: it waits for the loader, and so for any constructor that is using CUDA.
 pub fn start() -> bool {
     let started = real::nvmlInit_v2().succeeded();
@@ -29,12 +28,16 @@ pub fn start() -> bool {
     started
 }
 
-pub fn uuid(device: Handle) -> Option<DeviceId> {
-    let mut text = [0; 96];
-    real::nvmlDeviceGetUUID(device, Ptr::to_first(&mut text), 96)
-        .ok()
-        .ok()?;
-    DeviceId::parse(CStr::from_bytes_until_nul(&text).ok()?.to_str().ok()?)
+pub fn uuid(device: NvmlDevice) -> Option<DeviceId> {
+    // SAFETY: the buffer has this size.
+    DeviceId::parse(
+        &ask_text(|out, size| unsafe { real::nvmlDeviceGetUUID(device, out, size) }).ok()?,
+    )
+}
+
+pub fn name(device: NvmlDevice) -> Outcome<String> {
+    // SAFETY: the buffer has this size.
+    ask_text(|out, size| unsafe { real::nvmlDeviceGetName(device, out, size) })
 }
 
 /// Every GPU, in NVML's order.
@@ -47,7 +50,7 @@ pub fn all_devices() -> Vec<DeviceId> {
 }
 
 /// Free and total memory, as CUDA counts them: without what the driver reserves.
-pub fn memory(device: Handle) -> Option<(Bytes, Bytes)> {
+pub fn memory(device: NvmlDevice) -> Option<(Bytes, Bytes)> {
     let mut v2 = MemoryV2 {
         version: MemoryV2::VERSION,
         ..MemoryV2::default()
@@ -81,14 +84,24 @@ pub fn list<const N: usize>(
     Err(Status::NVML_INSUFFICIENT_SIZE)
 }
 
-/// This asks for version 2, because drivers 535.54 to 535.98 write larger entries through version 3.
-pub fn compute_processes(device: Handle) -> Option<Vec<ProcessV2>> {
-    list(|count, out| real::nvmlDeviceGetComputeRunningProcesses_v2(device, count, out)).ok()
+/// The lists below use version 2, because drivers 535.54 to 535.98 write larger entries through version 3.
+type ListV2 = unsafe fn(NvmlDevice, Ptr<u32>, Ptr<ProcessV2>) -> Status;
+
+fn list_v2(device: NvmlDevice, query: ListV2) -> Option<Vec<ProcessV2>> {
+    // SAFETY: `list` passes room for as many entries as it says.
+    list(|count, out| unsafe { query(device, count, out) }).ok()
+}
+
+pub fn compute_processes(device: NvmlDevice) -> Option<Vec<ProcessV2>> {
+    list_v2(device, real::nvmlDeviceGetComputeRunningProcesses_v2)
+}
+
+pub fn graphics_processes(device: NvmlDevice) -> Option<Vec<ProcessV2>> {
+    list_v2(device, real::nvmlDeviceGetGraphicsRunningProcesses_v2)
 }
 
 /// Under MPS, the process that NVML lists is the server, which holds every client's memory.
-pub fn has_mps_clients(device: Handle) -> bool {
-    let clients =
-        list(|count, out| real::nvmlDeviceGetMPSComputeRunningProcesses_v2(device, count, out));
-    clients.is_ok_and(|clients| !clients.is_empty())
+pub fn has_mps_clients(device: NvmlDevice) -> bool {
+    let clients = list_v2(device, real::nvmlDeviceGetMPSComputeRunningProcesses_v2);
+    clients.is_some_and(|clients| !clients.is_empty())
 }

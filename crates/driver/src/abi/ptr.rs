@@ -1,5 +1,6 @@
 //! Pointer arguments.
 
+use super::{Outcome, Status};
 use cuota_policy::Bytes;
 use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
@@ -27,8 +28,12 @@ impl<'a, T> From<&'a mut T> for Ptr<'a, T> {
 impl<'a, T: Copy> Ptr<'a, T> {
     pub const NULL: Self = Self(std::ptr::null_mut(), PhantomData);
 
+    /// Null if there are no items. An unsafe call may reach the other items through it.
     pub fn to_first(items: &'a mut [T]) -> Self {
-        Self(items.as_mut_ptr(), PhantomData)
+        match items.is_empty() {
+            true => Self::NULL,
+            false => Self(items.as_mut_ptr(), PhantomData),
+        }
     }
 
     #[inline]
@@ -76,6 +81,22 @@ impl<'a> Ptr<'a, c_char> {
     }
 }
 
+/// The value that `call` writes through its pointer.
+#[inline]
+pub fn ask<T: Default>(call: impl FnOnce(Ptr<T>) -> Status) -> Outcome<T> {
+    let mut answer = T::default();
+    call((&mut answer).into()).ok()?;
+    Ok(answer)
+}
+
+/// The C string that `call` writes into a buffer of the size that it is given.
+pub fn ask_text(call: impl FnOnce(Ptr<u8>, u32) -> Status) -> Outcome<String> {
+    let mut buffer = [0; 256];
+    call(Ptr::to_first(&mut buffer), 256).ok()?;
+    let text = CStr::from_bytes_until_nul(&buffer).unwrap_or_default();
+    Ok(text.to_string_lossy().into_owned())
+}
+
 /// A size or device address: 64 bits, or 32 in the oldest ABI.
 pub trait Word: Copy + Default + Into<u64> + TryFrom<u64> {
     const LARGEST: Self;
@@ -95,4 +116,11 @@ impl Word for u32 {
 
 impl Word for u64 {
     const LARGEST: Self = Self::MAX;
+}
+
+#[test]
+fn a_pointer_to_no_items_writes_nothing() {
+    let mut items = [1, 2];
+    Ptr::to_first(&mut items[1..1]).set(7);
+    assert_eq!(items, [1, 2]);
 }

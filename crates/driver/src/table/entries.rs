@@ -1,49 +1,48 @@
-//! Every entry point that the shim hooks or calls: its symbol, the CUDA version that introduced that
-//! ABI, its arguments, and its handler.
+//! Every entry point that cuota hooks or calls: its symbol, the CUDA version that introduced that ABI, its
+//! arguments, and its handler. To add one, add a row.
 //!
-//! - `early` handlers run whether or not CUDA has been initialised.
-//! - `hooked` handlers run once it has; until then, and in a forked child, the call is passed on.
-//! - `hurried` ones try a fast path first.
-//! - `gated` ones submit work that may touch device memory or hold up a stream, and only pass the gate.
+//! - An `early` handler runs whether or not CUDA has been initialised.
+//! - A `hooked` handler runs once it has. Until then, and in a forked child, the call is passed on.
+//! - A `fast_path` row tries its first expression before its handler.
+//! - A `gated` call submits work that may touch device memory or hold up a stream. It only passes the gate.
+//! - A `called` function has no hook.
+//!
+//! `#[safe]` makes a row's function in `real` a safe one. The handlers are only text in this crate:
+//! `src/exports.rs` compiles them, and their names are looked up there.
 
-use super::{Function, Row};
-use crate::abi::nvml::{Memory, MemoryV2, ProcessDetails, ProcessV1, ProcessV2};
-use crate::abi::*;
-use crate::dispatch;
-use crate::hooks::*;
-use crate::interpose::proc_address;
-use std::ffi::{CStr, c_char, c_void};
-use std::mem::transmute;
+#![cfg_attr(rustfmt, rustfmt::skip)]
 
-entry_points! {
+/// Passes the table to the macro `$expand`, as rows of `[safe] kind (arguments) [symbol version ...] {handler};`.
+#[macro_export]
+macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $expand
     early {
-        cuInit 2000: (flags: u32) => |call| crate::shim::initialise(call);
+        #[safe] cuInit 2000: (flags: u32) => |call| shim::initialise(call);
         cuGetProcAddress 11030: (name: Ptr<c_char>, out: Ptr<usize>, version: i32, flags: u64)
             => |call| proc_address::resolve(call, name, out, version, flags);
         cuGetProcAddress_v2 12000: (name: Ptr<c_char>, out: Ptr<usize>, version: i32, flags: u64, found: usize)
             => |call| proc_address::resolve(call, name, out, version, flags);
 
-        nvmlDeviceGetMemoryInfo 0: (device: Handle, out: Ptr<Memory>) => |call| monitor::memory(call, device, out);
-        nvmlDeviceGetMemoryInfo_v2 0: (device: Handle, out: Ptr<MemoryV2>)
+        #[safe] nvmlDeviceGetMemoryInfo 0: (device: NvmlDevice, out: Ptr<Memory>) => |call| monitor::memory(call, device, out);
+        #[safe] nvmlDeviceGetMemoryInfo_v2 0: (device: NvmlDevice, out: Ptr<MemoryV2>)
             => |call| monitor::memory_v2(call, device, out);
         nvmlDeviceGetComputeRunningProcesses 0, nvmlDeviceGetGraphicsRunningProcesses 0,
-        nvmlDeviceGetMPSComputeRunningProcesses 0: (device: Handle, count: Ptr<u32>, out: Ptr<ProcessV1>)
+        nvmlDeviceGetMPSComputeRunningProcesses 0: (device: NvmlDevice, count: Ptr<u32>, out: Ptr<ProcessV1>)
             => |call| monitor::processes(call, device, count, out);
         nvmlDeviceGetComputeRunningProcesses_v2 0, nvmlDeviceGetGraphicsRunningProcesses_v2 0,
-        nvmlDeviceGetMPSComputeRunningProcesses_v2 0: (device: Handle, count: Ptr<u32>, out: Ptr<ProcessV2>)
+        nvmlDeviceGetMPSComputeRunningProcesses_v2 0: (device: NvmlDevice, count: Ptr<u32>, out: Ptr<ProcessV2>)
             => |call| monitor::processes(call, device, count, out);
         nvmlDeviceGetComputeRunningProcesses_v3 0, nvmlDeviceGetGraphicsRunningProcesses_v3 0,
-        nvmlDeviceGetMPSComputeRunningProcesses_v3 0: (device: Handle, count: Ptr<u32>, out: Ptr<ProcessV2>)
+        nvmlDeviceGetMPSComputeRunningProcesses_v3 0: (device: NvmlDevice, count: Ptr<u32>, out: Ptr<ProcessV2>)
             => |call| monitor::processes_v3(call, device, count, out);
-        nvmlDeviceGetRunningProcessDetailList 0: (device: Handle, list: Ptr<ProcessDetails>)
+        nvmlDeviceGetRunningProcessDetailList 0: (device: NvmlDevice, list: Ptr<ProcessDetails>)
             => |call| monitor::process_details(call, device, list);
     }
 
     hooked {
         cuMemGetInfo 2000: (free: Ptr<u32>, total: Ptr<u32>) => |call| info::memory(call, free, total);
-        cuMemGetInfo_v2 3020: (free: Ptr<u64>, total: Ptr<u64>) => |call| info::memory(call, free, total);
+        #[safe] cuMemGetInfo_v2 3020: (free: Ptr<u64>, total: Ptr<u64>) => |call| info::memory(call, free, total);
         cuDeviceTotalMem 2000: (out: Ptr<u32>, device: i32) => |call| info::total(call, out, device);
-        cuDeviceTotalMem_v2 3020: (out: Ptr<u64>, device: i32) => |call| info::total(call, out, device);
+        #[safe] cuDeviceTotalMem_v2 3020: (out: Ptr<u64>, device: i32) => |call| info::total(call, out, device);
 
         cuCtxCreate 2000, cuCtxCreate_v2 3020, cuGLCtxCreate 2000, cuGLCtxCreate_v2 3020:
             (out: Ptr<Handle>, flags: u32, device: i32) => |call| context::create(call, out, device);
@@ -57,7 +56,7 @@ entry_points! {
         cuCtxDestroy 2000, cuCtxDestroy_v2 4000: (handle: Handle) => |call| context::destroy(call, handle);
         cuCtxAttach 2000: (out: Ptr<Handle>, flags: u32) => |call| context::attach(call, out);
         cuCtxDetach 2000: (handle: Handle) => |call| context::detach(call, handle);
-        cuDevicePrimaryCtxRetain 7000: (out: Ptr<Handle>, device: i32) => |call| context::retain(call, out, device);
+        #[safe] cuDevicePrimaryCtxRetain 7000: (out: Ptr<CuContext>, device: i32) => |call| context::retain(call, out, device);
         cuDevicePrimaryCtxRelease 7000, cuDevicePrimaryCtxRelease_v2 11000,
         cuDevicePrimaryCtxReset 7000, cuDevicePrimaryCtxReset_v2 11000: (device: i32)
             => |call| context::release(call, device);
@@ -66,7 +65,7 @@ entry_points! {
         cuGreenCtxDestroy 12040: (green: Handle) => |call| context::destroy_green(call, green);
         cuCtxFromGreenCtx 12040: (out: Ptr<Handle>, green: Handle) => |call| context::from_green(call, out, green);
         cuCtxEnablePeerAccess 4000: (owner: Handle, flags: u32) => |call| context::set_peer(call, owner, true);
-        cuCtxDisablePeerAccess 4000: (owner: Handle) => |call| context::set_peer(call, owner, false);
+        #[safe] cuCtxDisablePeerAccess 4000: (owner: CuContext) => |call| context::set_peer(call, owner, false);
 
         cuMemAlloc 2000: (out: Ptr<u32>, size: u32) => |call| direct::alloc(call, out, size);
         cuMemFree 2000: (addr: u32) => |call| linear::free(call, addr.into());
@@ -75,7 +74,7 @@ entry_points! {
         cuMemAllocPitch_v2 3020: (out: Ptr<u64>, pitch: Ptr<u64>, width: u64, height: u64, element: u32)
             => |call| direct::alloc_pitched(call, out, pitch, width, height);
         cuMemAllocManaged 6000: (out: Ptr<u64>, size: u64, flags: u32) => |call| direct::alloc_managed(call, out, size);
-        cuMemFreeAsync 11020, cuMemFreeAsync_ptsz 11020: (addr: u64, stream: Handle)
+        #[safe] cuMemFreeAsync 11020, cuMemFreeAsync_ptsz 11020: (addr: u64, stream: CuStream)
             => |call| linear::free_async(call, addr, stream);
 
         cuMemAllocAsync 11020, cuMemAllocAsync_ptsz 11020: (out: Ptr<u64>, size: u64, stream: Handle)
@@ -86,12 +85,12 @@ entry_points! {
         cuMemPoolCreate 11020: (out: Ptr<Handle>, properties: Ptr<PoolProperties>)
             => |call| pools::create(call, out, properties);
         cuMemPoolDestroy 11020: (pool: Handle) => |call| pools::destroy(call, pool);
-        cuDeviceGetDefaultMemPool 11020, cuDeviceGetMemPool 11020: (out: Ptr<Handle>, device: i32)
+        #[safe] cuDeviceGetDefaultMemPool 11020, cuDeviceGetMemPool 11020: (out: Ptr<CuPool>, device: i32)
             => |call| pools::learn(call, out, Some(Location::of_device(device as u32)), PINNED);
         cuMemGetDefaultMemPool 13000, cuMemGetMemPool 13000: (out: Ptr<Handle>, location: Ptr<Location>, kind: u32)
             => |call| pools::learn(call, out, location.get(), kind);
-        cuMemPoolTrimTo 11020: (pool: Handle, keep: u64) => |call| pools::trim(call);
-        cuDeviceGraphMemTrim 11040: (device: i32) => |call| pools::trim(call);
+        #[safe] cuMemPoolTrimTo 11020: (pool: CuPool, keep: u64) => |call| pools::trim(call);
+        #[safe] cuDeviceGraphMemTrim 11040: (device: i32) => |call| pools::trim(call);
 
         cuGraphInstantiate 10000, cuGraphInstantiate_v2 11000:
             (out: Ptr<Handle>, graph: Handle, culprit: usize, log: usize, log_size: u64)
@@ -105,13 +104,13 @@ entry_points! {
             (executable: Handle, stream: Handle) => |call| graphs::launch(call, executable);
         cuGraphExecDestroy 10000: (executable: Handle) => |call| graphs::destroy(call, executable);
 
-        cuMemCreate 10020: (out: Ptr<u64>, size: u64, properties: Ptr<AllocationProperties>, flags: u64)
+        #[safe] cuMemCreate 10020: (out: Ptr<u64>, size: u64, properties: Ptr<AllocationProperties>, flags: u64)
             => |call| vmm::create(call, out, size, properties);
         cuMemRelease 10020: (handle: u64) => |call| vmm::release(call, handle);
         cuMemMap 10020: (addr: u64, size: u64, offset: u64, handle: u64, flags: u64)
             => |call| vmm::map(call, addr, handle);
-        cuMemUnmap 10020: (addr: u64, size: u64) => |call| vmm::unmap(call, addr, size);
-        cuMemRetainAllocationHandle 11000: (out: Ptr<u64>, addr: u64) => |call| vmm::retain(call, out, addr);
+        #[safe] cuMemUnmap 10020: (addr: u64, size: u64) => |call| vmm::unmap(call, addr, size);
+        #[safe] cuMemRetainAllocationHandle 11000: (out: Ptr<u64>, addr: u64) => |call| vmm::retain(call, out, addr);
         cuMemExportToShareableHandle 10020: (out: Ptr<i32>, handle: u64, kind: u32, flags: u64)
             => |call| vmm::export(call, out, handle, kind);
         cuMemImportFromShareableHandle 10020: (out: Ptr<u64>, shared: usize, kind: u32) => |call| vmm::import(call, out, shared, kind);
@@ -151,11 +150,11 @@ entry_points! {
         cuLibraryGetModule 12000, cuKernelGetFunction 12000: (out: usize, owner: Handle)
             => |call| overhead::may_load(call, owner, Ptr::NULL);
         cuFuncLoad 12040: (function: Handle) => |call| overhead::may_load(call, function, Ptr::NULL);
-        cuCtxSetLimit 3010: (limit: u32, value: u64) => |call| overhead::set_limit(call, limit, value);
+        #[safe] cuCtxSetLimit 3010: (limit: u32, value: u64) => |call| overhead::set_limit(call, limit, value);
 
         cuMemGetAddressRange 2000: (base: Ptr<u32>, size: Ptr<u32>, addr: u32)
             => |call| pointer::range(call, base, size, addr);
-        cuMemGetAddressRange_v2 3020: (base: Ptr<u64>, size: Ptr<u64>, addr: u64)
+        #[safe] cuMemGetAddressRange_v2 3020: (base: Ptr<u64>, size: Ptr<u64>, addr: u64)
             => |call| pointer::range(call, base, size, addr);
         cuPointerGetAttribute 4000: (out: Ptr<u8>, attribute: u32, addr: u64)
             => |call| pointer::attribute(call, out, attribute, addr);
@@ -173,17 +172,17 @@ entry_points! {
         cuMemcpyAsync 4000, cuMemcpyAsync_ptsz 7000, cuMemcpyDtoDAsync_v2 3020, cuMemcpyDtoDAsync_v2_ptsz 7000:
             (to: u64, from: u64, size: u64, stream: Handle) => |call| copies::linear(call, to, from, size, Some(stream));
         cuMemcpy2D_v2 3020, cuMemcpy2D_v2_ptds 7000, cuMemcpy2DUnaligned_v2 3020, cuMemcpy2DUnaligned_v2_ptds 7000:
-            (copy: Ptr<copies::Copy2d>) => |call| copies::flat(call, copy, None);
+            (copy: Ptr<Copy2d>) => |call| copies::flat(call, copy, None);
         cuMemcpy2DAsync_v2 3020, cuMemcpy2DAsync_v2_ptsz 7000:
-            (copy: Ptr<copies::Copy2d>, stream: Handle) => |call| copies::flat(call, copy, Some(stream));
-        cuMemcpy3D_v2 3020, cuMemcpy3D_v2_ptds 7000: (copy: Ptr<copies::Copy3d>) => |call| copies::deep(call, copy, None);
+            (copy: Ptr<Copy2d>, stream: Handle) => |call| copies::flat(call, copy, Some(stream));
+        cuMemcpy3D_v2 3020, cuMemcpy3D_v2_ptds 7000: (copy: Ptr<Copy3d>) => |call| copies::deep(call, copy, None);
         cuMemcpy3DAsync_v2 3020, cuMemcpy3DAsync_v2_ptsz 7000:
-            (copy: Ptr<copies::Copy3d>, stream: Handle) => |call| copies::deep(call, copy, Some(stream));
+            (copy: Ptr<Copy3d>, stream: Handle) => |call| copies::deep(call, copy, Some(stream));
 
-        cuIpcGetMemHandle 4010: (out: Ptr<IpcHandle>, addr: u64) => |call| crate::ipc::export(call, out, addr);
-        cuIpcOpenMemHandle 4010, cuIpcOpenMemHandle_v2 11000: (out: Ptr<u64>, handle: IpcHandle, flags: u32)
-            => |call| crate::ipc::open(call, out, handle, flags);
-        cuIpcCloseMemHandle 4010: (addr: u64) => |call| crate::ipc::close(call, addr);
+        #[safe] cuIpcGetMemHandle 4010: (out: Ptr<IpcHandle>, addr: u64) => |call| ipc::export(call, out, addr);
+        #[safe] cuIpcOpenMemHandle 4010, cuIpcOpenMemHandle_v2 11000: (out: Ptr<u64>, handle: IpcHandle, flags: u32)
+            => |call| ipc::open(call, out, handle, flags);
+        #[safe] cuIpcCloseMemHandle 4010: (addr: u64) => |call| ipc::close(call, addr);
 
         cuStreamBeginCapture 10000, cuStreamBeginCapture_ptsz 10000: (stream: Handle) => |call| capture::begin(call, stream);
         cuStreamBeginCapture_v2 10010, cuStreamBeginCapture_v2_ptsz 10010: (stream: Handle, mode: u32)
@@ -202,55 +201,48 @@ entry_points! {
         cuStreamDestroy_v2 4000: (stream: Handle) => |call| capture::end(call, stream);
     }
 
-    hurried {
-        cuMemAlloc_v2 3020 (out: Ptr<u64>, size: u64)
+    fast_path {
+        #[safe] cuMemAlloc_v2 3020 (out: Ptr<u64>, size: u64)
             => linear::alloc_fast(out, size), |call| linear::alloc(call, out, size);
-        cuMemFree_v2 3020 (addr: u64) => linear::free_fast(addr), |call| linear::free(call, addr);
+        #[safe] cuMemFree_v2 3020 (addr: u64) => linear::free_fast(addr), |call| linear::free(call, addr);
     }
 
     gated {
         (a) {
-            cuLaunch 2000, cuMemcpy2D 2000, cuMemcpy2DUnaligned 2000,
-            cuMemcpy3D 2000,
-            cuMemcpy3DPeer 4000, cuMemcpy3DPeer_ptds 7000,
+            cuLaunch 2000, cuMemcpy2D 2000, cuMemcpy2DUnaligned 2000, cuMemcpy3D 2000, cuMemcpy3DPeer 4000,
+            cuMemcpy3DPeer_ptds 7000,
         }
         (a, b) {
-            cuCtxWaitEvent 12050, cuGreenCtxWaitEvent 12040,
-            cuMemcpy2DAsync 2000, cuMemcpy3DAsync 2000,
-            cuMemcpy3DPeerAsync 4000,
-            cuMemcpy3DPeerAsync_ptsz 7000,
+            cuCtxWaitEvent 12050, cuGreenCtxWaitEvent 12040, cuMemcpy2DAsync 2000, cuMemcpy3DAsync 2000,
+            cuMemcpy3DPeerAsync 4000, cuMemcpy3DPeerAsync_ptsz 7000,
         }
         (a, b, c) {
-            cuStreamWaitEvent 3020, cuStreamWaitEvent_ptsz 7000,
-            cuLaunchCooperativeKernelMultiDevice 9000, cuLaunchGrid 2000, cuLaunchHostFunc 10000,
-            cuLaunchHostFunc_ptsz 10000, cuMemcpy3DWithAttributesAsync 13020,
-            cuMemcpy3DWithAttributesAsync_ptsz 13020, cuMemcpyDtoD 2000,
-            cuMemcpyDtoH 2000, cuMemcpyDtoH_v2 3020, cuMemcpyDtoH_v2_ptds 7000,
-            cuMemcpyHtoD 2000, cuMemcpyHtoD_v2 3020, cuMemcpyHtoD_v2_ptds 7000, cuMemsetD16 2000,
-            cuMemsetD16_v2 3020, cuMemsetD16_v2_ptds 7000, cuMemsetD32 2000, cuMemsetD32_v2 3020,
+            cuStreamWaitEvent 3020, cuStreamWaitEvent_ptsz 7000, cuLaunchCooperativeKernelMultiDevice 9000,
+            cuLaunchGrid 2000, cuLaunchHostFunc 10000, cuLaunchHostFunc_ptsz 10000, cuMemcpy3DWithAttributesAsync 13020,
+            cuMemcpy3DWithAttributesAsync_ptsz 13020, cuMemcpyDtoD 2000, cuMemcpyDtoH 2000, cuMemcpyDtoH_v2 3020,
+            cuMemcpyDtoH_v2_ptds 7000, cuMemcpyHtoD 2000, cuMemcpyHtoD_v2 3020, cuMemcpyHtoD_v2_ptds 7000,
+            cuMemsetD16 2000, cuMemsetD16_v2 3020, cuMemsetD16_v2_ptds 7000, cuMemsetD32 2000, cuMemsetD32_v2 3020,
             cuMemsetD32_v2_ptds 7000, cuMemsetD8 2000, cuMemsetD8_v2 3020, cuMemsetD8_v2_ptds 7000,
         }
         (a, b, c, d) {
             cuStreamAddCallback 5000, cuStreamAddCallback_ptsz 7000, cuWaitExternalSemaphoresAsync 10000,
-            cuWaitExternalSemaphoresAsync_ptsz 10000,
-            cuFabricCpyBatchAsync 13050, cuFabricCpyBatchAsync_ptsz 13050, cuLaunchGridAsync 2000,
-            cuLaunchHostFunc_v2 13010, cuLaunchHostFunc_v2_ptsz 13010, cuLaunchKernelEx 11060,
+            cuWaitExternalSemaphoresAsync_ptsz 10000, cuFabricCpyBatchAsync 13050, cuFabricCpyBatchAsync_ptsz 13050,
+            cuLaunchGridAsync 2000, cuLaunchHostFunc_v2 13010, cuLaunchHostFunc_v2_ptsz 13010, cuLaunchKernelEx 11060,
             cuLaunchKernelEx_ptsz 11060, cuMemPrefetchAsync 8000, cuMemPrefetchAsync_ptsz 8000,
-            cuMemcpy3DBatchAsync_v2 13000, cuMemcpy3DBatchAsync_v2_ptsz 13000,
-            cuMemcpyAtoD 2000, cuMemcpyAtoD_v2 3020, cuMemcpyAtoD_v2_ptds 7000,
-            cuMemcpyAtoH 2000, cuMemcpyAtoH_v2 3020, cuMemcpyAtoH_v2_ptds 7000, cuMemcpyDtoA 2000,
-            cuMemcpyDtoA_v2 3020, cuMemcpyDtoA_v2_ptds 7000, cuMemcpyDtoDAsync 3000,
-            cuMemcpyDtoHAsync 2000, cuMemcpyDtoHAsync_v2 3020,
-            cuMemcpyDtoHAsync_v2_ptsz 7000, cuMemcpyHtoA 2000, cuMemcpyHtoA_v2 3020, cuMemcpyHtoA_v2_ptds 7000,
-            cuMemcpyHtoDAsync 2000, cuMemcpyHtoDAsync_v2 3020, cuMemcpyHtoDAsync_v2_ptsz 7000,
-            cuMemsetD16Async 3020, cuMemsetD16Async_ptsz 7000, cuMemsetD32Async 3020, cuMemsetD32Async_ptsz 7000,
-            cuMemsetD8Async 3020, cuMemsetD8Async_ptsz 7000, cuStreamBatchMemOp 8000, cuStreamBatchMemOp_ptsz 8000,
-            cuStreamBatchMemOp_v2 11070, cuStreamBatchMemOp_v2_ptsz 11070, cuStreamWaitValue32 8000,
-            cuStreamWaitValue32_ptsz 8000, cuStreamWaitValue32_v2 11070, cuStreamWaitValue32_v2_ptsz 11070,
-            cuStreamWaitValue64 9000, cuStreamWaitValue64_ptsz 9000, cuStreamWaitValue64_v2 11070,
-            cuStreamWaitValue64_v2_ptsz 11070, cuStreamWriteValue32 8000, cuStreamWriteValue32_ptsz 8000,
-            cuStreamWriteValue32_v2 11070, cuStreamWriteValue32_v2_ptsz 11070, cuStreamWriteValue64 9000,
-            cuStreamWriteValue64_ptsz 9000, cuStreamWriteValue64_v2 11070, cuStreamWriteValue64_v2_ptsz 11070,
+            cuMemcpy3DBatchAsync_v2 13000, cuMemcpy3DBatchAsync_v2_ptsz 13000, cuMemcpyAtoD 2000, cuMemcpyAtoD_v2 3020,
+            cuMemcpyAtoD_v2_ptds 7000, cuMemcpyAtoH 2000, cuMemcpyAtoH_v2 3020, cuMemcpyAtoH_v2_ptds 7000,
+            cuMemcpyDtoA 2000, cuMemcpyDtoA_v2 3020, cuMemcpyDtoA_v2_ptds 7000, cuMemcpyDtoDAsync 3000,
+            cuMemcpyDtoHAsync 2000, cuMemcpyDtoHAsync_v2 3020, cuMemcpyDtoHAsync_v2_ptsz 7000, cuMemcpyHtoA 2000,
+            cuMemcpyHtoA_v2 3020, cuMemcpyHtoA_v2_ptds 7000, cuMemcpyHtoDAsync 2000, cuMemcpyHtoDAsync_v2 3020,
+            cuMemcpyHtoDAsync_v2_ptsz 7000, cuMemsetD16Async 3020, cuMemsetD16Async_ptsz 7000, cuMemsetD32Async 3020,
+            cuMemsetD32Async_ptsz 7000, cuMemsetD8Async 3020, cuMemsetD8Async_ptsz 7000, cuStreamBatchMemOp 8000,
+            cuStreamBatchMemOp_ptsz 8000, cuStreamBatchMemOp_v2 11070, cuStreamBatchMemOp_v2_ptsz 11070,
+            cuStreamWaitValue32 8000, cuStreamWaitValue32_ptsz 8000, cuStreamWaitValue32_v2 11070,
+            cuStreamWaitValue32_v2_ptsz 11070, cuStreamWaitValue64 9000, cuStreamWaitValue64_ptsz 9000,
+            cuStreamWaitValue64_v2 11070, cuStreamWaitValue64_v2_ptsz 11070, cuStreamWriteValue32 8000,
+            cuStreamWriteValue32_ptsz 8000, cuStreamWriteValue32_v2 11070, cuStreamWriteValue32_v2_ptsz 11070,
+            cuStreamWriteValue64 9000, cuStreamWriteValue64_ptsz 9000, cuStreamWriteValue64_v2 11070,
+            cuStreamWriteValue64_v2_ptsz 11070,
         }
         (a, b, c, d, e) {
             cuMemBatchDecompressAsync 12060, cuMemBatchDecompressAsync_ptsz 12060, cuMemDiscardBatchAsync 13000,
@@ -264,9 +256,8 @@ entry_points! {
             cuMemsetD2D32_v2_ptds 7000, cuMemsetD2D8 2000, cuMemsetD2D8_v2 3020, cuMemsetD2D8_v2_ptds 7000,
         }
         (a, b, c, d, e, f) {
-            cuMemcpyPeerAsync 4000, cuMemcpyPeerAsync_ptsz 7000, cuMemsetD2D16Async 3020,
-            cuMemsetD2D16Async_ptsz 7000, cuMemsetD2D32Async 3020, cuMemsetD2D32Async_ptsz 7000,
-            cuMemsetD2D8Async 3020, cuMemsetD2D8Async_ptsz 7000,
+            cuMemcpyPeerAsync 4000, cuMemcpyPeerAsync_ptsz 7000, cuMemsetD2D16Async 3020, cuMemsetD2D16Async_ptsz 7000,
+            cuMemsetD2D32Async 3020, cuMemsetD2D32Async_ptsz 7000, cuMemsetD2D8Async 3020, cuMemsetD2D8Async_ptsz 7000,
         }
         (a, b, c, d, e, f, g, h) {
             cuMemDiscardAndPrefetchBatchAsync 13000, cuMemDiscardAndPrefetchBatchAsync_ptsz 13000,
@@ -285,42 +276,69 @@ entry_points! {
     }
 
     called {
-        cuDriverGetVersion (out: Ptr<i32>);
-        cuDeviceGetCount (out: Ptr<i32>);
-        cuDeviceGetUuid (out: Ptr<[u8; 16]>, device: i32);
-        cuDeviceGetUuid_v2 (out: Ptr<[u8; 16]>, device: i32);
-        cuDeviceGetAttribute (out: Ptr<i32>, attribute: u32, device: i32);
-        cuDeviceGetGraphMemAttribute (device: i32, attribute: u32, out: Ptr<u64>);
-        cuDevicePrimaryCtxGetState (device: i32, flags: Ptr<u32>, active: Ptr<i32>);
-        cuCtxGetCurrent (out: Ptr<Handle>);
-        cuCtxGetDevice (out: Ptr<i32>);
-        cuCtxGetLimit (out: Ptr<u64>, limit: u32);
-        cuCtxGetFlags (out: Ptr<u32>);
-        cuCtxSetFlags (flags: u32);
-        cuCtxPushCurrent_v2 (context: Handle);
-        cuCtxPopCurrent_v2 (out: Ptr<Handle>);
-        cuCtxSynchronize ();
-        cuCtxRecordEvent (context: Handle, event: Handle);
-        cuEventCreate (out: Ptr<Handle>, flags: u32);
-        cuEventRecord (event: Handle, stream: Handle);
-        cuEventQuery (event: Handle);
-        cuEventDestroy_v2 (event: Handle);
-        cuStreamSynchronize (stream: Handle);
-        cuStreamGetCtx (stream: Handle, out: Ptr<Handle>);
-        cuStreamIsCapturing (stream: Handle, out: Ptr<u32>);
-        cuThreadExchangeStreamCaptureMode (mode: Ptr<u32>);
-        cuMemPoolGetAttribute (pool: Handle, attribute: u32, out: Ptr<u64>);
-        cuMemAddressReserve (out: Ptr<u64>, size: u64, alignment: u64, hint: u64, flags: u64);
-        cuMemAddressFree (addr: u64, size: u64);
-        cuMemGetAllocationGranularity (out: Ptr<u64>, properties: Ptr<AllocationProperties>, option: u32);
-        cuGraphGetNodes (graph: Handle, out: Ptr<Handle>, count: Ptr<u64>);
-        cuGraphNodeGetType (node: Handle, out: Ptr<u32>);
-        cuGraphChildGraphNodeGetGraph (node: Handle, out: Ptr<Handle>);
-        cuGraphMemAllocNodeGetParams (node: Handle, out: Ptr<AllocationNode>);
-        nvmlInit_v2 ();
+        #[safe] cuDeviceGet (out: Ptr<i32>, ordinal: i32);
+        cuDeviceGetName (out: Ptr<u8>, size: i32, device: i32);
+        #[safe] cuCtxSetCurrent (context: CuContext);
+        #[safe] cuDriverGetVersion (out: Ptr<i32>);
+        #[safe] cuDeviceGetCount (out: Ptr<i32>);
+        #[safe] cuDeviceGetUuid (out: Ptr<[u8; 16]>, device: i32);
+        #[safe] cuDeviceGetUuid_v2 (out: Ptr<[u8; 16]>, device: i32);
+        #[safe] cuDeviceGetAttribute (out: Ptr<i32>, attribute: u32, device: i32);
+        #[safe] cuDeviceGetGraphMemAttribute (device: i32, attribute: u32, out: Ptr<u64>);
+        #[safe] cuDevicePrimaryCtxGetState (device: i32, flags: Ptr<u32>, active: Ptr<i32>);
+        #[safe] cuCtxGetCurrent (out: Ptr<CuContext>);
+        #[safe] cuCtxGetDevice (out: Ptr<i32>);
+        #[safe] cuCtxGetLimit (out: Ptr<u64>, limit: u32);
+        #[safe] cuCtxGetFlags (out: Ptr<u32>);
+        #[safe] cuCtxSetFlags (flags: u32);
+        #[safe] cuCtxPushCurrent_v2 (context: CuContext);
+        #[safe] cuCtxPopCurrent_v2 (out: Ptr<CuContext>);
+        #[safe] cuCtxSynchronize ();
+        #[safe] cuCtxRecordEvent (context: CuContext, event: CuEvent);
+        #[safe] cuEventCreate (out: Ptr<CuEvent>, flags: u32);
+        #[safe] cuEventRecord (event: CuEvent, stream: CuStream);
+        #[safe] cuEventQuery (event: CuEvent);
+        cuEventDestroy_v2 (event: CuEvent);
+        #[safe] cuStreamSynchronize (stream: CuStream);
+        #[safe] cuStreamGetCtx (stream: CuStream, out: Ptr<CuContext>);
+        #[safe] cuStreamIsCapturing (stream: CuStream, out: Ptr<u32>);
+        #[safe] cuThreadExchangeStreamCaptureMode (mode: Ptr<u32>);
+        #[safe] cuMemPoolGetAttribute (pool: CuPool, attribute: u32, out: Ptr<u64>);
+        #[safe] cuMemAddressReserve (out: Ptr<u64>, size: u64, alignment: u64, hint: u64, flags: u64);
+        #[safe] cuMemAddressFree (addr: u64, size: u64);
+        #[safe] cuMemGetAllocationGranularity (out: Ptr<u64>, properties: Ptr<AllocationProperties>, option: u32);
+        cuGraphGetNodes (graph: CuGraph, out: Ptr<CuGraphNode>, count: Ptr<u64>);
+        #[safe] cuGraphNodeGetType (node: CuGraphNode, out: Ptr<u32>);
+        #[safe] cuGraphChildGraphNodeGetGraph (node: CuGraphNode, out: Ptr<CuGraph>);
+        #[safe] cuGraphMemAllocNodeGetParams (node: CuGraphNode, out: Ptr<AllocationNode>);
+        #[safe] nvmlInit_v2 ();
         nvmlSystemGetDriverVersion (out: Ptr<u8>, size: u32);
-        nvmlDeviceGetHandleByUUID (uuid: Ptr<u8>, out: Ptr<Handle>);
-        nvmlDeviceGetHandleByIndex_v2 (index: u32, out: Ptr<Handle>);
-        nvmlDeviceGetUUID (device: Handle, out: Ptr<u8>, size: u32);
+        nvmlDeviceGetHandleByUUID (uuid: Ptr<u8>, out: Ptr<NvmlDevice>);
+        #[safe] nvmlDeviceGetHandleByIndex_v2 (index: u32, out: Ptr<NvmlDevice>);
+        #[safe] nvmlDeviceGetCount_v2 (out: Ptr<u32>);
+        #[safe] nvmlDeviceGetMigMode (device: NvmlDevice, current: Ptr<u32>, pending: Ptr<u32>);
+        nvmlDeviceGetName (device: NvmlDevice, out: Ptr<u8>, size: u32);
+        nvmlDeviceGetUUID (device: NvmlDevice, out: Ptr<u8>, size: u32);
     }
+} } }
+
+/// Gives the rows of every section one shape.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! flatten_sections {
+    ($expand:ident
+        early { $($(#[$early_safe:ident])? $($early:ident $early_since:literal),+ : $early_arguments:tt => $early_handler:expr;)* }
+        hooked { $($(#[$safe:ident])? $($hooked:ident $since:literal),+ : $arguments:tt => $handler:expr;)* }
+        fast_path { $($(#[$fast_safe:ident])? $fast:ident $fast_since:literal $fast_arguments:tt => $attempt:expr, $fallback:expr;)* }
+        gated { $(($($word:ident),*) { $($gated:ident $gated_since:literal,)+ })* }
+        called { $($(#[$called_safe:ident])? $called:ident $called_arguments:tt;)* }
+    ) => {
+        $expand! {
+            $([$($early_safe)?] early $early_arguments [$($early $early_since)+] { $early_handler };)*
+            $([$($safe)?] hooked $arguments [$($hooked $since)+] { $handler };)*
+            $([$($fast_safe)?] fast_path $fast_arguments [$fast $fast_since] { $attempt, $fallback };)*
+            $([] gated ($($word: usize),*) [$($gated $gated_since)+] {};)*
+            $([$($called_safe)?] called $called_arguments [$called 0] {};)*
+        }
+    };
 }

@@ -96,7 +96,7 @@ fn every_entry_point_in_the_headers_is_classified_exactly_once() {
     assert_eq!(hooked.len() + passed.len(), names.len());
 }
 
-/// It looks them all up as it starts, so one unknown name would stop relocation in every program.
+/// The runtime looks them all up as it starts, so one unknown name would stop relocation in every program.
 #[test]
 fn every_entry_point_that_nvidias_runtime_names_is_classified() {
     let runtime = std::fs::read(header_folder().join("../lib/libcudart.so.13")).unwrap();
@@ -172,7 +172,7 @@ fn what_is_only_called_has_the_signature_of_its_abi() {
     let all = declared();
     for entry in Entry::ALL
         .iter()
-        .filter(|entry| entry.library() == Library::Cuda && entry.row().hook.is_none())
+        .filter(|entry| entry.library() == Library::Cuda && !entry.row().is_hooked)
     {
         let mut abis: Vec<&Declared> = all
             .iter()
@@ -195,7 +195,7 @@ fn every_nvml_call_for_memory_or_running_processes_is_hooked_with_its_signature(
     for found in declaration.captures_iter(&header("nvml.h")) {
         let entry = Entry::ALL.iter().find(|entry| entry.symbol() == &found[1]);
         assert!(
-            !tells.is_match(&found[1]) || entry.is_some_and(|entry| entry.row().hook.is_some()),
+            !tells.is_match(&found[1]) || entry.is_some_and(|entry| entry.row().is_hooked),
             "{}",
             &found[1]
         );

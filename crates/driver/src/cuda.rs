@@ -1,6 +1,6 @@
-//! The shim's own questions to the driver.
+//! Safe calls to the driver, for those that `real` does not make simple enough.
 
-use crate::abi::{Handle, Outcome, Ptr, Status};
+use crate::abi::*;
 use crate::table::real;
 use cudarc::driver::sys::{CUdevice_attribute, CUevent_flags, CUstreamCaptureMode};
 use cuota_policy::{Bytes, DeviceId};
@@ -9,31 +9,22 @@ use cuota_policy::{Bytes, DeviceId};
 /// that a dead pooled pointer deserves, without risk to the page that it lies in.
 pub const NOWHERE: u64 = 1;
 
-const LEGACY_STREAM: Handle = 1;
-pub const PER_THREAD_STREAM: Handle = 2;
-
-/// The value that `call` writes through its pointer.
+/// It is null if there is none.
 #[inline]
-pub fn ask<T: Default>(call: impl FnOnce(Ptr<T>) -> Status) -> Outcome<T> {
-    let mut answer = T::default();
-    call((&mut answer).into()).ok()?;
-    Ok(answer)
-}
-
-/// Zero if there is none.
-#[inline]
-pub fn current_context() -> Outcome<Handle> {
+pub fn current_context() -> Outcome<CuContext> {
     ask(real::cuCtxGetCurrent)
 }
 
 /// Runs `work` with `context` current.
-pub fn within<T>(context: Handle, work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+pub fn within<T>(context: CuContext, work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     if current_context()? == context {
         return work();
     }
     real::cuCtxPushCurrent_v2(context).ok()?;
     let result = work();
-    ask(real::cuCtxPopCurrent_v2).and(result)
+    // If this failed for good, the program would go on in the wrong context.
+    let pop = || ask(real::cuCtxPopCurrent_v2);
+    pop().or_else(|_| pop()).and(result)
 }
 
 /// Runs `work` so that no capture forbids its calls, and none is ruined by them.
@@ -48,25 +39,25 @@ pub fn relaxed<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// A name for `stream` that means the same in every variant of an entry point.
-pub fn explicit_stream(stream: Handle, per_thread: bool) -> Handle {
-    match stream {
-        0 if per_thread => PER_THREAD_STREAM,
-        0 => LEGACY_STREAM,
-        stream => stream,
+pub fn explicit_stream(stream: CuStream, per_thread: bool) -> CuStream {
+    match stream.raw() {
+        0 if per_thread => CuStream::PER_THREAD,
+        0 => CuStream::LEGACY,
+        _ => stream,
     }
 }
 
-/// True also for a capture that has been invalidated but not ended.
-pub fn is_capturing(stream: Handle) -> Outcome<bool> {
+/// This is also true for a capture that has been invalidated but not ended.
+pub fn is_capturing(stream: CuStream) -> Outcome<bool> {
     Ok(ask(|out| real::cuStreamIsCapturing(stream, out))? != 0)
 }
 
-pub fn stream_context(stream: Handle) -> Outcome<Handle> {
+pub fn stream_context(stream: CuStream) -> Outcome<CuContext> {
     ask(|out| real::cuStreamGetCtx(stream, out))
 }
 
 /// An event of the current context.
-pub fn new_event() -> Outcome<Handle> {
+pub fn new_event() -> Outcome<CuEvent> {
     ask(|out| real::cuEventCreate(out, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))
 }
 
@@ -77,7 +68,7 @@ pub fn memory() -> Outcome<(Bytes, Bytes)> {
     Ok((Bytes(free), Bytes(total)))
 }
 
-/// Zero where the driver does not know the attribute.
+/// It is zero where the driver does not know the attribute.
 pub fn attribute(device: u32, attribute: CUdevice_attribute) -> u64 {
     let value = ask(|out| real::cuDeviceGetAttribute(out, attribute as u32, device as i32));
     value.map_or(0, |value| value.max(0) as u64)
@@ -98,4 +89,35 @@ pub fn primary_is_active(device: u32) -> Outcome<bool> {
 
 pub fn driver_version() -> i32 {
     ask(real::cuDriverGetVersion).unwrap_or_default()
+}
+
+pub fn name(device: i32) -> Outcome<String> {
+    // SAFETY: the buffer has this size.
+    ask_text(|out, size| unsafe { real::cuDeviceGetName(out, size as i32, device) })
+}
+
+pub fn graph_nodes(graph: CuGraph) -> Outcome<Vec<CuGraphNode>> {
+    // SAFETY: with a null list, the driver only counts.
+    let mut count = ask(|count| unsafe { real::cuGraphGetNodes(graph, Ptr::NULL, count) })?;
+    let mut nodes = vec![CuGraphNode::default(); count as usize];
+    // SAFETY: the list has room for `count` nodes.
+    unsafe { real::cuGraphGetNodes(graph, Ptr::to_first(&mut nodes), (&mut count).into()) }.ok()?;
+    nodes.truncate(count as usize);
+    Ok(nodes)
+}
+
+pub fn set_access(addr: u64, len: Bytes, access: &mut [Access]) -> Outcome {
+    let count = access.len() as u64;
+    // SAFETY: the list has this length.
+    unsafe { real::cuMemSetAccess(addr, len.0, Ptr::to_first(access), count) }.ok()
+}
+
+pub fn copy_to_device(to: u64, from: &[u8]) -> Outcome {
+    // SAFETY: the driver reads this many bytes before it returns.
+    unsafe { real::cuMemcpyHtoD_v2(to as usize, from.as_ptr() as usize, from.len()) }.ok()
+}
+
+pub fn copy_from_device(to: &mut [u8], from: u64) -> Outcome {
+    // SAFETY: the driver writes this many bytes before it returns.
+    unsafe { real::cuMemcpyDtoH_v2(to.as_mut_ptr() as usize, from as usize, to.len()) }.ok()
 }

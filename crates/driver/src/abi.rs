@@ -1,17 +1,18 @@
 //! The driver's and NVML's types as they cross the C boundary. Enumerations are plain integers here,
 //! because a newer driver's value in a Rust enum would be undefined behaviour.
 
+mod copy;
+mod handle;
 pub mod nvml;
 mod ptr;
 mod status;
 
-pub use ptr::{Ptr, Word};
+pub use copy::*;
+pub use handle::*;
+pub use ptr::{Ptr, Word, ask, ask_text};
 pub use status::{Outcome, Status};
 
 use cudarc::driver::sys;
-
-/// An opaque pointer of the driver's: a context, stream, event, pool, module, array or graph.
-pub type Handle = usize;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]

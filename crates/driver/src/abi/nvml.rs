@@ -1,8 +1,8 @@
 //! NVML's structures.
 
-/// In place of a process's memory, where the driver does not know it.
+/// NVML gives this for a process's memory where the driver does not know it.
 pub const NOT_AVAILABLE: u64 = u64::MAX;
-/// In place of an instance id, outside MIG.
+/// NVML gives this for an instance id outside MIG.
 const NO_INSTANCE: u32 = u32::MAX;
 
 #[repr(C)]
@@ -63,6 +63,7 @@ pub struct ProcessDetails<'a> {
 }
 
 impl<const EXTRA_WORDS: usize> Process<EXTRA_WORDS> {
+    /// The same entry with another figure for its memory.
     pub fn using(self, used: u64) -> Self {
         Self { used, ..self }
     }

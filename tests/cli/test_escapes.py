@@ -1,4 +1,4 @@
-"""What a preload cannot prevent is reported: before the job, while it runs, and to anyone who looks."""
+"""What a preload cannot prevent is reported: before the job, as it runs, and on request."""
 
 import json
 import os
@@ -113,7 +113,8 @@ NEW_NAMESPACE = """
 #include <unistd.h>
 int main(void) {
     /* The new namespace has its own dlsym, which no preload has replaced. */
-    void *(*find)(void *, const char *) = dlsym(dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW), "dlsym");
+    void *libc = dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW);
+    void *(*find)(void *, const char *) = dlsym(libc, "dlsym");
     void *driver = dlmopen(LM_ID_NEWLM, "libcuda.so.1", RTLD_NOW), *context;
     int (*init)(int) = find(driver, "cuInit");
     int (*retain)(void **, int) = find(driver, "cuDevicePrimaryCtxRetain");
@@ -150,7 +151,7 @@ def test_a_limit_by_variable_without_the_preload_is_reported_and_a_stranger_is_n
 
 
 def test_nvmls_process_list_is_not_asked_for_in_a_steady_state(cuota, machine, one_gpu):
-    """A data loader has the driver loaded and is not in the ledger, so it is a suspect throughout."""
+    """The first program is a suspect throughout: it has the driver and is not in the ledger."""
     cuota.tenant(shim=False).take(500)
     idle = shlex.join(
         [TENANT[0], "-c", "import ctypes, time; ctypes.CDLL('libcuda.so.1'); time.sleep(3)"]

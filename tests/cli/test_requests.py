@@ -1,9 +1,10 @@
 import re
+import subprocess
 
 import pytest
 
 from cli.support import CONTEXT
-from harness.machine import MIB
+from harness.machine import MIB, SHIM
 from harness.waiting import eventually
 
 
@@ -125,3 +126,12 @@ def test_a_process_that_runs_from_host_pages_is_not_shown_as_suspended(cuota):
     assert tenant.do("check") == "ok"
     eventually(lambda: state() == "evicted")
     assert not cuota.status()["processes"][0]["suspended"]
+
+
+def test_the_library_that_may_pin_memory_is_named(cuota, machine):
+    library = machine.folder / "libcufile.so.0"
+    subprocess.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", library], check=True)
+    tenant = cuota.tenant(CUOTA_POOL="movable", LD_PRELOAD=f"{SHIM}:{library}").take(20)
+    ended = cuota("suspend", tenant.pid)
+    assert ended.status == 1 and "libcufile.so.0 may have pinned" in ended.stderr
+    assert "libcufile.so.0 may have pinned" in cuota("status").ok().stdout

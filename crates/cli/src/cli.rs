@@ -2,11 +2,11 @@
 
 use crate::error::{Exit, Result};
 use crate::{
-    config, devices, docker_args, doctor, events, group, library, manual, metrics, request, run,
+    config, control, devices, docker_args, doctor, events, group, library, manual, metrics, run,
     setup, simulator, slurm, status, top,
 };
 use clap::error::{ContextKind, ContextValue};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use cuota_config::printable;
 use cuota_ledger::Request;
 use std::ffi::OsString;
@@ -21,7 +21,7 @@ const EXAMPLES: &str = "Examples:
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Use simulated GPUs instead of the machine's
+    /// Use simulated GPUs instead of the machine's: copies are real, arithmetic is not
     #[arg(long, global = true)]
     sim: bool,
 }
@@ -36,16 +36,16 @@ enum Command {
     Group(group::Args),
     /// Have processes give their cached memory back
     #[command(after_help = "Examples:\n  cuota trim 4711\n  cuota trim lab/training")]
-    Trim(request::Args),
+    Trim(control::Args),
     /// Have processes on the movable pool give fragmented memory back
     #[command(after_help = "Examples:\n  cuota compact 4711\n  cuota compact lab/training")]
-    Compact(request::Args),
+    Compact(control::Args),
     /// Move the memory of processes on the movable pool to the host, until they next use the GPU
     #[command(after_help = "Examples:\n  cuota suspend 4711\n  cuota suspend notebooks")]
-    Suspend(request::Args),
+    Suspend(control::Args),
     /// Bring suspended memory back now, if there is room
     #[command(after_help = "Examples:\n  cuota resume 4711\n  cuota resume notebooks")]
-    Resume(request::Args),
+    Resume(control::Args),
     Doctor(doctor::Args),
     Lib(library::Args),
     Setup(setup::Args),
@@ -111,8 +111,8 @@ impl Command {
             Self::DockerArgs(args) => args.run(),
             Self::SlurmProlog(args) => args.run(),
             Self::Config(args) => args.run(),
-            Self::Completions(args) => args.run(),
-            Self::Man(args) => args.run(),
+            Self::Completions(args) => args.run(Cli::command()),
+            Self::Man(args) => args.run(Cli::command()),
             Self::ListCudaDevices(args) => args.run(),
             Self::ProbeLimit(args) => args.run(),
         }
@@ -122,7 +122,7 @@ impl Command {
 fn appendix() -> String {
     let codes = Exit::MEANINGS.map(|(exit, meaning)| format!("  {:3}  {meaning}", exit as u8));
     format!(
-        "{EXAMPLES}\n\nExit codes (once its program has started, run ends as that did):\n{}\n\n\
+        "{EXAMPLES}\n\nExit codes (once its program has started, run exits as the program does):\n{}\n\n\
          Environment:\n  CUOTA_LIB  the libcuota.so to preload\n  NO_COLOR   if set, no colour",
         codes.join("\n")
     )
@@ -130,5 +130,5 @@ fn appendix() -> String {
 
 #[test]
 fn the_command_tree_is_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    Cli::command().debug_assert();
 }

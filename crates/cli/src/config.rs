@@ -2,8 +2,8 @@
 
 use crate::error::{Error, Result};
 use crate::output::{self, BAD, DOUBTFUL, GOOD};
-use cuota_ledger::Places;
-use cuota_ledger::settings::config::{self, Config, Scope, Severity};
+use cuota_config::Places;
+use cuota_config::file::{self, Config, Scope, Severity};
 use std::path::{Path, PathBuf};
 
 /// Check the configuration files
@@ -36,16 +36,10 @@ impl Args {
             Some(file) => {
                 let real = file.canonicalize().map_err(Error::at(&file))?;
                 let is_machines = machine || real == places.machine_file;
-                vec![(
-                    file,
-                    if is_machines {
-                        Scope::Machine
-                    } else {
-                        Scope::User
-                    },
-                )]
+                let scope = is_machines.then_some(Scope::Machine);
+                vec![(file, scope.unwrap_or(Scope::User))]
             }
-            None => config::files(&places),
+            None => file::files(&places),
         };
         let mut is_sound = true;
         for (path, scope) in files {
@@ -55,7 +49,7 @@ impl Args {
     }
 }
 
-/// Whether the file is free of mistakes.
+/// Prints the file's problems, and returns whether it is free of mistakes.
 fn check(path: &Path, scope: Scope) -> Result<bool> {
     let problems = Config::read(path, scope).problems;
     for problem in &problems {

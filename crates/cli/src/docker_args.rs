@@ -2,12 +2,13 @@
 
 use crate::error::{Error, Result};
 use crate::{devices, library, output};
-use cuota_ledger::{GroupPath, Job, Limit, PoolMode, Settings};
+use cuota_config::{GroupPath, Limit, PoolMode, Settings};
+use cuota_ledger::Job;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 const LIBRARY: &str = "/opt/cuota/libcuota.so";
-const USERS_FILE: &str = "/opt/cuota/config.toml";
+const USER_CONFIG: &str = "/opt/cuota/config.toml";
 
 /// Print the arguments that put a container under a limit
 ///
@@ -43,7 +44,7 @@ impl Args {
         settings.warnings.iter().for_each(output::warn);
         // This makes the state folder, which would belong to root if the engine made it.
         drop(Job::open(&settings, Limit::default())?);
-        let state = cuota_ledger::state_path(&settings);
+        let state = settings.state_path();
         let places = &settings.places;
 
         let mut words = Vec::new();
@@ -55,26 +56,20 @@ impl Args {
             ("CUOTA_GROUP", self.group(&settings)?.to_string()),
         ];
         words.push(mount(&library::find_as_one_word()?, Path::new(LIBRARY))? + ",readonly");
-        // Under the same name, because the machine's file may forbid any other.
+        // The state keeps its path, because the machine's file may forbid any other.
         words.push(mount(state, state)?);
-        if let Some(folder) = places
-            .machine_file
-            .parent()
-            .filter(|folder| folder.is_dir())
-        {
+        let machine_folder = places.machine_file.parent();
+        if let Some(folder) = machine_folder.filter(|folder| folder.is_dir()) {
             words.push(mount(folder, folder)? + ",readonly");
         }
         if let Some(file) = places.user_file.as_ref().filter(|file| file.is_file()) {
-            words.push(mount(file, Path::new(USERS_FILE))? + ",readonly");
-            variables.push(("CUOTA_CONFIG", USERS_FILE.into()));
+            words.push(mount(file, Path::new(USER_CONFIG))? + ",readonly");
+            variables.push(("CUOTA_CONFIG", USER_CONFIG.into()));
         }
         variables.extend(self.pool.map(|pool| ("CUOTA_POOL", pool.name().into())));
         variables.extend(self.max()?.map(|max| ("CUOTA_GROUP_MAX", max.to_string())));
-        words.extend(
-            variables
-                .iter()
-                .map(|(name, value)| format!("--env={name}={value}")),
-        );
+        let flag = |(name, value)| format!("--env={name}={value}");
+        words.extend(variables.into_iter().map(flag));
         Ok(words)
     }
 
@@ -87,7 +82,7 @@ impl Args {
         Ok(group)
     }
 
-    /// A container numbers its devices afresh.
+    /// Names devices by UUID, because a container numbers them differently.
     fn max(self) -> Result<Option<Limit>> {
         match self.max {
             Some(max) if max.uses_ordinals() => {
@@ -98,7 +93,7 @@ impl Args {
     }
 }
 
-/// Unlike `--volume`, this fails if the source has gone.
+/// Unlike `--volume`, `--mount` fails if the source has gone.
 fn mount(source: &Path, target: &Path) -> Result<String> {
     let (source, target) = (one_word(source)?, one_word(target)?);
     Ok(format!("--mount=type=bind,source={source},target={target}"))
@@ -108,7 +103,7 @@ fn one_word(path: &Path) -> Result<String> {
     match library::is_one_word(path.as_os_str()) {
         true => Ok(path.display().to_string()),
         false => Err(Error::new(format_args!(
-            "\"{}\" holds a space or a sign that the shell or Docker would take apart; use a plainer name",
+            "\"{}\" holds a space or another character that the shell or Docker treats specially; use a plainer name",
             output::path(path)
         ))),
     }

@@ -1,11 +1,10 @@
 //! How a command fails, and the exit code that says so.
 
-use crate::output;
-use cuota_ledger::{LedgerError, SettingsError};
+use cuota_config::{SettingsError, printable};
+use cuota_ledger::LedgerError;
 use std::fmt::Display;
 use std::io;
 use std::path::Path;
-use std::process::ExitCode;
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
@@ -24,17 +23,12 @@ pub enum Exit {
 }
 
 impl Exit {
+    #[rustfmt::skip]
     pub const MEANINGS: [(Self, &str); 9] = [
         (Self::Success, "success"),
-        (
-            Self::Failure,
-            "the command failed, or its check found a fault",
-        ),
+        (Self::Failure, "the command failed, or its check found a fault"),
         (Self::Usage, "a mistake in the arguments"),
-        (
-            Self::NeverFits,
-            "run: the job can never fit on this machine",
-        ),
+        (Self::NeverFits, "run: the job can never fit on this machine"),
         (Self::NotYet, "run: the job does not fit yet"),
         (Self::TimedOut, "run: no room came before the timeout"),
         (Self::NotStarted, "run: cuota could not prepare the job"),
@@ -43,16 +37,10 @@ impl Exit {
     ];
 }
 
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
-    }
-}
-
 #[derive(Debug)]
 pub struct Error {
     pub exit: Exit,
-    /// Without the command's name in front. Empty if all has been said already.
+    /// `main` puts the command's name in front. The message is empty if there is nothing more to say.
     pub message: String,
 }
 
@@ -66,21 +54,15 @@ impl Error {
         Self { exit, message }
     }
 
-    /// For a command whose output already says what is wrong.
+    /// The error of a command whose output already says what is wrong.
     pub fn silent() -> Self {
         Self::new("")
     }
 
-    /// For `map_err` on work with a file.
+    /// Returns a function for `map_err` that names the file in the message.
     pub fn at(path: &Path) -> impl Fn(io::Error) -> Self {
-        move |error| Self::new(format_args!("{}: {error}", output::path(path)))
-    }
-
-    pub fn report(self) -> Exit {
-        if !self.message.is_empty() {
-            output::say(self.message);
-        }
-        self.exit
+        let path = printable(&path.to_string_lossy());
+        move |error| Self::new(format_args!("{path}: {error}"))
     }
 }
 

@@ -3,7 +3,8 @@
 use crate::error::Result;
 use crate::output::{self, BOLD};
 use crate::{settings, words};
-use cuota_ledger::{Event, GroupPath, Observer, user_name};
+use cuota_config::{GroupPath, user_name};
+use cuota_ledger::{Event, Observer};
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::json;
 
@@ -15,10 +16,10 @@ use serde_json::json;
   cuota events -n 5
   cuota events --group lab --json")]
 pub struct Args {
-    /// Only the latest so many
+    /// Show only the latest N
     #[arg(long, short = 'n', value_name = "N")]
     last: Option<usize>,
-    /// Only those of this group and the groups below it
+    /// Show only those of this group and the groups below it
     #[arg(long, value_name = "PATH", default_value = "/")]
     group: GroupPath,
     /// Print JSON
@@ -32,9 +33,8 @@ impl Args {
         events.retain(|event| self.group.contains(&event.group));
         let events = &events[events.len().saturating_sub(self.last.unwrap_or(usize::MAX))..];
         if self.json {
-            return output::json(
-                &json!({ "version": 1, "events": events.iter().map(as_json).collect::<Vec<_>>() }),
-            );
+            let events: Vec<_> = events.iter().map(as_json).collect();
+            return output::json(&json!({ "version": 1, "events": events }));
         }
         if events.is_empty() {
             output::say("no refusal or start-up failure is on record");

@@ -2,13 +2,12 @@
 
 use crate::devices::{self, Devices};
 use crate::error::{Error, Exit, Result};
-use crate::report::tables::{self, Naming};
-use crate::report::{Group, Source};
-use crate::table::{Table, figure, text};
+use crate::report::{Group, Source, columns};
+use crate::table::{Field, Table, figure, text};
 use crate::words::or_dash;
 use crate::{output, settings};
-use cuota_ledger::settings::parse;
-use cuota_ledger::{GroupLimits, GroupPath, GroupReport, Limit, Observer, Settings};
+use cuota_config::{GroupLimits, GroupPath, Limit, Settings, current_user, parse, user_name};
+use cuota_ledger::{GroupReport, GroupUse, Observer};
 use cuota_policy::Bytes;
 
 /// Set and show the limits of groups
@@ -36,7 +35,7 @@ enum Action {
     },
     /// Show a group and those below it, on each device
     Show {
-        /// As `cuota group list` names it
+        /// The group, as `cuota group list` names it
         #[arg(default_value = "/")]
         path: String,
         /// Print JSON, with sizes in bytes
@@ -108,71 +107,66 @@ fn set(settings: &Settings, path: &GroupPath, given: Limits) -> Result {
         .unwrap_or_default();
     cuota_ledger::set_standing_group(settings, path, limits.clone(), &devices.infos())?;
     if needs_devices {
-        doubts(settings, &devices, path, &limits)?
+        warnings(settings, &devices, path, &limits)?
             .into_iter()
             .for_each(output::warn);
     }
     Ok(())
 }
 
-/// Ways in which what now holds is not what was asked for.
-fn doubts(
+/// Says where the limits that are now in force differ from those that were asked for.
+fn warnings(
     settings: &Settings,
     devices: &Devices,
     path: &GroupPath,
     asked: &GroupLimits,
 ) -> Result<Vec<String>> {
     let snapshot = Observer::open(settings)?.snapshot(&devices.infos());
-    let is_it = |group: &&GroupReport| {
-        group.key.path == *path && group.key.covers(cuota_ledger::current_user(), path)
-    };
-    let uses = snapshot
-        .groups
-        .iter()
-        .rfind(is_it)
-        .into_iter()
-        .flat_map(|group| &group.devices);
-    let mut doubts = Vec::new();
+    let is_it =
+        |group: &&GroupReport| group.key.path == *path && group.key.covers(current_user(), path);
+    let group = snapshot.groups.iter().rfind(is_it);
+    let uses = group.iter().flat_map(|group| &group.devices);
+    let mut warnings = Vec::new();
     for (device, here) in snapshot.devices.iter().zip(uses) {
-        let (name, amount) = (devices.label(device.id), |limit: &Option<Limit>| {
-            limit.as_ref()?.for_device(device)
-        });
+        let name = devices.label(device.id);
+        let amount = |limit: &Option<Limit>| limit.as_ref()?.for_device(device);
         match amount(&asked.max) {
-            Some(max) if max < here.current => doubts.push(format!(
+            Some(max) if max < here.current => warnings.push(format!(
                 "on {name} the group holds {}, above its new limit; caches and movable memory will shrink, and the rest stays until it is freed",
                 here.current
             )),
             Some(max) if here.capacity < max.min(device.total) => {
-                doubts.push(format!("on {name} another limit holds the group to {}", here.capacity));
+                warnings.push(format!("on {name} another limit holds the group to {}", here.capacity));
             }
             _ => {}
         }
         if amount(&asked.min).is_some_and(|min| here.min < min) {
-            doubts.push(format!(
+            warnings.push(format!(
                 "on {name} only {} can be guaranteed to the group",
                 here.min
             ));
         }
     }
-    Ok(doubts)
+    Ok(warnings)
 }
 
 fn show(typed: &str, json: bool) -> Result {
     let name = canonical_name(typed)?;
     let report = Source::open()?.report();
     report.problems.iter().for_each(output::warn);
-    let groups = subtree(&report.groups, &name).ok_or_else(|| {
-        Error::new(format_args!(
-            "there is no group \"{name}\"; see `cuota group list`"
-        ))
-    })?;
+    let groups = subtree(&report.groups, &name).ok_or_else(|| unknown(&name))?;
     match json {
         true => output::json(&serde_json::json!({ "version": report.version, "groups": groups })),
-        false => tables::groups(groups, |_, _| true, Naming::Paths).print(),
+        false => columns::groups(groups, |_, _| true, |group| group.name.clone()).print(),
     }
 }
 
-/// A path, perhaps after `@user`, as the ledger spells it.
+pub fn unknown(name: &str) -> Error {
+    let message = format!("there is no group \"{name}\"; see `cuota group list`");
+    Error::new(message)
+}
+
+/// Spells a path, which may start with `@user`, as the ledger does.
 pub fn canonical_name(typed: &str) -> Result<String> {
     let owned = typed.trim().strip_prefix('@');
     let path: GroupPath = owned
@@ -184,10 +178,7 @@ pub fn canonical_name(typed: &str) -> Result<String> {
 
 /// The name that a user's own group has in a shared state.
 pub fn own_name(name: &str) -> String {
-    format!(
-        "@{}/{name}",
-        cuota_ledger::user_name(cuota_ledger::current_user())
-    )
+    format!("@{}/{name}", user_name(current_user()))
 }
 
 fn subtree<'a>(groups: &'a [Group], name: &str) -> Option<&'a [Group]> {
@@ -199,55 +190,43 @@ fn subtree<'a>(groups: &'a [Group], name: &str) -> Option<&'a [Group]> {
     Some(&rest[..=below.count()])
 }
 
-/// Limits as they were typed, so it needs no driver.
+/// Limits are shown as they were typed, so the list needs no driver.
+#[rustfmt::skip]
+const LIST: &[Field<GroupReport>] = &[
+    (text("GROUP", 0), |it| it.name.clone()),
+    (figure("PROCESSES", 2), |it| it.processes.to_string()),
+    (figure("HELD", 1), |it| it.devices.iter().map(|here| here.current).sum::<Bytes>().to_string()),
+    (text("MAX", 0), |it| limit(it, |set| &set.max, |here| here.max)),
+    (text("MIN", 0), |it| limit(it, |set| &set.min, |here| (here.min > Bytes::ZERO).then_some(here.min))),
+    (text("LOW", 4), |it| limit(it, |set| &set.low, |_| None)),
+    (text("TOTAL MAX", 3), |it| or_dash(it.total_max)),
+    (text("KIND", 5), |it| kind(it).into()),
+];
+
+/// Gives a standing group's limit as it was typed, and another group's largest limit in force.
+fn limit(
+    group: &GroupReport,
+    typed: fn(&GroupLimits) -> &Option<Limit>,
+    in_force: fn(&GroupUse) -> Option<Bytes>,
+) -> String {
+    match &group.standing {
+        Some(set) => or_dash(typed(set).as_ref().filter(|limit| limit.is_set())),
+        None => or_dash(group.devices.iter().filter_map(in_force).max()),
+    }
+}
+
+fn kind(group: &GroupReport) -> &'static str {
+    match &group.standing {
+        None => "in use",
+        Some(set) if set.lend == Some(true) => "standing, lends",
+        Some(_) => "standing",
+    }
+}
+
 fn list(settings: &Settings) -> Result {
     let snapshot = Observer::open(settings)?.snapshot(&[]);
     snapshot.problems.iter().for_each(output::warn);
-    let columns = [
-        text("GROUP", 0),
-        figure("PROCESSES", 2),
-        figure("HELD", 1),
-        text("MAX", 0),
-        text("MIN", 0),
-        text("LOW", 4),
-        text("TOTAL MAX", 3),
-        text("KIND", 5),
-    ];
-    let row = |group: &GroupReport| {
-        let set = group.standing.clone().unwrap_or_default();
-        let typed =
-            |limit: Option<Limit>| limit.filter(Limit::is_set).map(|limit| limit.to_string());
-        let in_force = |figure: fn(&cuota_ledger::GroupUse) -> Option<Bytes>| {
-            let amounts = group.devices.iter().filter_map(figure);
-            amounts
-                .max()
-                .filter(|_| group.standing.is_none())
-                .map(|most| most.to_string())
-        };
-        let kind = match (&group.standing, set.lend) {
-            (None, _) => "in use",
-            (_, Some(true)) => "standing, lends",
-            _ => "standing",
-        };
-        [
-            group.name.clone(),
-            group.processes.to_string(),
-            group
-                .devices
-                .iter()
-                .map(|here| here.current)
-                .sum::<Bytes>()
-                .to_string(),
-            or_dash(typed(set.max).or(in_force(|here| here.max))),
-            or_dash(typed(set.min).or(in_force(|here| {
-                Some(here.min).filter(|min| *min > Bytes::ZERO)
-            }))),
-            or_dash(typed(set.low)),
-            or_dash(group.total_max),
-            kind.into(),
-        ]
-    };
-    Table::new(columns, snapshot.groups.iter().map(row)).print()
+    Table::of(LIST, &snapshot.groups).print()
 }
 
 fn remove(settings: &Settings, path: &GroupPath) -> Result {

@@ -1,7 +1,14 @@
 //! The `cuota` command. It never links the hooks, and always reads physical figures.
+//!
+//! Imports point from top to bottom:
+//! 1. `cli` parses the arguments, and calls the module that is named after the subcommand.
+//! 2. `report` gathers what `status`, `top` and `metrics` show, from `escapes` and `occupancy`.
+//! 3. `devices`, `simulator`, `library`, `settings`, `executable` and `procfs` read the machine.
+//! 4. `words`, `table`, `output` and `error` make text.
 
 mod cli;
 mod config;
+mod control;
 mod devices;
 mod docker_args;
 mod doctor;
@@ -18,7 +25,6 @@ mod output;
 mod procfs;
 mod replay;
 mod report;
-mod request;
 mod run;
 mod settings;
 mod setup;
@@ -33,8 +39,11 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     cuota_policy::on_underflow(|underflow| output::say(underflow));
-    match cli::Cli::from_arguments(slurm::arguments()).run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => error.report().into(),
+    let Err(error) = cli::Cli::from_arguments(slurm::arguments()).run() else {
+        return ExitCode::SUCCESS;
+    };
+    if !error.message.is_empty() {
+        output::say(error.message);
     }
+    ExitCode::from(error.exit as u8)
 }

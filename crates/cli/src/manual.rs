@@ -1,8 +1,7 @@
 //! `cuota completions` and `cuota man`, both made from the command tree.
 
-use crate::cli::Cli;
 use crate::error::{Error, Result};
-use clap::{Command, CommandFactory};
+use clap::Command;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -16,10 +15,10 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result {
+    pub fn run(self, mut command: Command) -> Result {
         // The generator panics on a failed write.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "cuota", &mut script);
+        clap_complete::generate(self.shell, &mut command, "cuota", &mut script);
         Ok(io::stdout().write_all(&script)?)
     }
 }
@@ -36,8 +35,8 @@ pub struct Man {
 }
 
 impl Man {
-    pub fn run(self) -> Result {
-        let mut command = Cli::command().disable_help_subcommand(true);
+    pub fn run(self, command: Command) -> Result {
+        let mut command = command.disable_help_subcommand(true);
         command.build();
         match self.dir {
             Some(dir) => std::fs::create_dir_all(&dir)
@@ -55,7 +54,7 @@ fn write_pages(command: &Command, dir: &Path) -> io::Result<()> {
     shown.try_for_each(|sub| write_pages(sub, dir))
 }
 
-/// Its file's name, and its text.
+/// Returns the page's file name and its text.
 fn page(command: &Command) -> io::Result<(String, String)> {
     let (man, mut roff) = (clap_mangen::Man::new(command.clone()), Vec::new());
     man.render(&mut roff)?;

@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::report::{Device, Gpu, Group, GroupUse, Process, Report, Source};
 use crate::{output, words};
-use cuota_ledger::printable;
+use cuota_config::printable;
 use cuota_policy::Bytes;
 use std::io::Write;
 
@@ -21,7 +21,7 @@ impl Args {
     }
 }
 
-/// The end of a metric's name, its help, and its value for one thing, if it has one.
+/// A family is the end of a metric's name, its help, and the function that gives a sample's value.
 type Family<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 fn bytes(amount: impl Into<Option<Bytes>>) -> Option<f64> {
@@ -89,34 +89,24 @@ const MACHINE: &[Family<Report>] = &[
 ];
 
 fn render(report: &Report) -> String {
-    let devices = report
-        .devices
-        .iter()
-        .map(|device| (labels(Some(&device.at), &[]), device));
-    let groups = report
-        .groups
-        .iter()
-        .map(|group| (labels(None, &[("group", &group.name)]), group));
+    let (devices, groups) = (report.devices.iter(), report.groups.iter());
+    let devices = devices.map(|device| (labels(Some(&device.at), &[]), device));
+    let groups = groups.map(|group| (labels(None, &[("group", &group.name)]), group));
     let uses = report.groups.iter().flat_map(|group| {
-        group
-            .devices
-            .iter()
-            .map(|here| (labels(Some(&here.at), &[("group", &group.name)]), here))
+        let uses = group.devices.iter();
+        uses.map(|here| (labels(Some(&here.at), &[("group", &group.name)]), here))
     });
     let processes = report.processes.iter().map(|process| {
         let who = &process.who;
-        // Arguments may hold secrets, and would make series without end.
-        let program = words::command(&who.command)
-            .split(' ')
-            .next()
-            .unwrap_or_default();
+        // Arguments may hold secrets, and would make an unbounded number of series.
+        let program = words::command(&who.command).split(' ').next();
         let pid = who.pid.map_or_else(String::new, |pid| pid.to_string());
         let named = [
             ("id", &*who.id),
             ("pid", &pid),
             ("user", &who.user),
             ("group", &who.group),
-            ("program", program),
+            ("program", program.unwrap_or_default()),
         ];
         (labels(Some(&process.at), &named), process)
     });
@@ -143,11 +133,8 @@ fn families<'a, T: 'a>(
         };
         let samples: String = things.iter().filter_map(sample).collect();
         if !samples.is_empty() {
-            let kind = if name.ends_with("_total") {
-                "counter"
-            } else {
-                "gauge"
-            };
+            let is_counter = name.ends_with("_total");
+            let kind = if is_counter { "counter" } else { "gauge" };
             text +=
                 &format!("# HELP {prefix}_{name} {help}\n# TYPE {prefix}_{name} {kind}\n{samples}");
         }
@@ -157,18 +144,13 @@ fn families<'a, T: 'a>(
 
 fn labels(device: Option<&Gpu>, others: &[(&str, &str)]) -> String {
     let label = |name: &str, value: &str| {
-        format!(
-            "{name}=\"{}\"",
-            printable(value).replace('\\', r"\\").replace('"', "\\\"")
-        )
+        let value = printable(value).replace('\\', r"\\").replace('"', "\\\"");
+        format!("{name}=\"{value}\"")
     };
     let of_device = device
         .into_iter()
         .flat_map(|at| [label("gpu", &at.label()), label("uuid", &at.uuid)]);
-    let all: Vec<_> = others
-        .iter()
-        .map(|(name, value)| label(name, value))
-        .chain(of_device)
-        .collect();
+    let others = others.iter().map(|(name, value)| label(name, value));
+    let all: Vec<_> = others.chain(of_device).collect();
     format!("{{{}}}", all.join(","))
 }

@@ -1,4 +1,4 @@
-//! The two streams. `println!` is never used, because it panics on a closed pipe.
+//! Writes to standard output and standard error. `println!` is never used, because it panics on a closed pipe.
 
 use crate::error::Result;
 use anstyle::{AnsiColor, Style};
@@ -13,7 +13,7 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
-/// One line of standard output. Styles are dropped unless it is a terminal and `NO_COLOR` is unset.
+/// Prints one line. Styles are dropped unless standard output is a terminal and `NO_COLOR` is unset.
 pub fn line(text: impl Display) -> Result {
     Ok(writeln!(anstream::stdout().lock(), "{text}")?)
 }
@@ -35,10 +35,10 @@ pub fn json(value: &impl Serialize) -> Result {
     line(escaped)
 }
 
-/// A message on standard error, each of whose lines is made printable.
+/// Prints a message on standard error, with any control characters in its lines spelt out.
 pub fn say(message: impl Display) {
     let lines: Vec<_> = message.to_string().lines().map(printable).collect();
-    // In one write, so that it stays whole among a job's own output.
+    // One write keeps the message whole among a job's own output.
     _ = io::stderr().write_all(format!("cuota: {}\n", lines.join("\n  ")).as_bytes());
 }
 

@@ -2,7 +2,6 @@
 
 use crate::error::{Error, Result};
 use crate::{library, output};
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -27,7 +26,7 @@ fn is_built(folder: &Path) -> bool {
     folder.join("libcuda.so.1").exists()
 }
 
-/// Has this process, and all that it starts, use the simulator. Call it before there are threads.
+/// Makes this process and its children use the simulator. Call it before there are threads.
 pub fn enable() -> Result {
     let folder = folder()?;
     if !is_built(&folder) {
@@ -36,7 +35,8 @@ pub fn enable() -> Result {
             output::path(&folder)
         )));
     }
-    // Bare names, because the list of preloads cannot hold a path with a space. A build of the driver alone has none.
+    // These are bare names, because the list of preloads cannot hold a path with a space.
+    // A build of the driver alone has no toolkit.
     let toolkit: Vec<_> = TOOLKIT
         .into_iter()
         .filter(|name| folder.join(name).exists())
@@ -44,18 +44,11 @@ pub fn enable() -> Result {
     let preloads = library::preloads_and(toolkit.join(":").as_ref());
     // SAFETY: there is no other thread yet.
     unsafe {
-        std::env::set_var("LD_LIBRARY_PATH", searching_first(&folder));
+        std::env::set_var("LD_LIBRARY_PATH", library::searching_first(&folder));
         std::env::set_var("LD_PRELOAD", preloads);
     }
     _ = IN_USE.set(folder);
     Ok(())
-}
-
-/// `LD_LIBRARY_PATH` with `folder` in front.
-pub fn searching_first(folder: &Path) -> OsString {
-    let rest = std::env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty());
-    let parts: Vec<_> = [folder.into()].into_iter().chain(rest).collect();
-    parts.join(":".as_ref())
 }
 
 /// What to load for a driver's library. This process's search path was fixed before `enable`.

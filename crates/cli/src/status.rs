@@ -1,8 +1,9 @@
-//! `cuota status`
+//! `cuota status`. Its columns are listed in `report/columns.rs`.
 
 use crate::error::Result;
 use crate::output;
-use crate::report::{Source, tables};
+use crate::report::{Source, columns};
+use crate::table::Table;
 
 /// Show devices, groups, processes and the queue
 #[derive(clap::Args)]
@@ -22,8 +23,8 @@ impl Args {
         if self.json {
             return output::json(&report);
         }
-        tables::devices(&report.devices).print()?;
-        for (heading, table) in tables::sections(&report) {
+        Table::of(columns::DEVICES, &report.devices).print()?;
+        for (heading, table) in columns::sections(&report) {
             output::line(format_args!("\n{heading}"))?;
             table.print()?;
         }

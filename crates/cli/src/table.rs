@@ -1,59 +1,69 @@
-//! Aligned text that fits a width, by cutting its last column and dropping the least needed.
+//! Aligned text. To fit a width, a table cuts its last column and drops the least needed ones.
 
 use crate::error::Result;
 use crate::output::{self, BOLD};
-use cuota_ledger::printable;
+use cuota_config::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 const GAP: &str = "  ";
 /// The last column is not cut to less than this while another can be dropped.
-const LEAST_CUT: usize = 16;
+const MIN_LAST_WIDTH: usize = 16;
 /// Text before the last column is cut to this when there is a width to fit.
-const WIDEST: usize = 32;
+const MAX_CELL_WIDTH: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Column {
     title: &'static str,
     is_figure: bool,
-    /// The highest is dropped first, and 0 never.
-    spare: u8,
+    /// The column with the highest number is dropped first. One with 0 is never dropped.
+    drop_order: u8,
 }
 
-pub const fn text(title: &'static str, spare: u8) -> Column {
+/// A column, and the function that gives its cell for one row.
+pub type Field<T> = (Column, fn(&T) -> String);
+
+pub const fn text(title: &'static str, drop_order: u8) -> Column {
     Column {
         title,
         is_figure: false,
-        spare,
+        drop_order,
     }
 }
 
-pub const fn figure(title: &'static str, spare: u8) -> Column {
+pub const fn figure(title: &'static str, drop_order: u8) -> Column {
     Column {
         title,
         is_figure: true,
-        spare,
+        drop_order,
     }
 }
 
 pub struct Table {
     columns: Vec<Column>,
-    /// The titles, then the rest.
+    /// The first row holds the titles.
     rows: Vec<Vec<String>>,
 }
 
 impl Table {
-    /// Every cell is made printable.
     pub fn new<const N: usize>(
         columns: [Column; N],
         rows: impl IntoIterator<Item = [String; N]>,
     ) -> Self {
-        let titles = columns.map(|column| column.title.to_owned());
-        let cells = |row: [String; N]| row.iter().map(|cell| printable(cell)).collect();
-        let rows = [titles].into_iter().chain(rows).map(cells).collect();
-        Self {
-            columns: columns.into(),
-            rows,
-        }
+        Self::from_cells(columns.into(), rows.into_iter().map(Vec::from))
+    }
+
+    /// Every cell is made printable.
+    fn from_cells(columns: Vec<Column>, rows: impl Iterator<Item = Vec<String>>) -> Self {
+        let titles = columns.iter().map(|column| column.title.into()).collect();
+        let cells = |row: Vec<String>| row.iter().map(|cell| printable(cell)).collect();
+        let rows = [titles].into_iter().chain(rows.map(cells)).collect();
+        Self { columns, rows }
+    }
+
+    pub fn of<'a, T: 'a>(fields: &[Field<T>], items: impl IntoIterator<Item = &'a T>) -> Self {
+        let columns = Vec::from_iter(fields.iter().map(|(column, _)| *column));
+        let row = |item| Vec::from_iter(fields.iter().map(|(_, cell)| cell(item)));
+        Self::from_cells(columns, items.into_iter().map(row))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -80,34 +90,26 @@ impl Table {
 
     /// The columns to show, each with its width.
     fn layout(&self, limit: Option<usize>) -> Vec<(usize, usize)> {
-        let widest = |index: usize| {
-            self.rows
-                .iter()
-                .map(|row| row[index].width())
-                .max()
-                .unwrap_or(0)
-        };
-        let mut shown: Vec<_> = (0..self.columns.len())
-            .map(|index| (index, widest(index)))
-            .collect();
+        let widest = |index: usize| self.rows.iter().map(|row| row[index].width()).max();
+        let column = |index| (index, widest(index).unwrap_or(0));
+        let mut shown: Vec<_> = (0..self.columns.len()).map(column).collect();
         let Some(limit) = limit else { return shown };
         let last = self.columns.len() - 1;
         for (_, width) in &mut shown[..last] {
-            *width = WIDEST.min(limit / 3).max(LEAST_CUT / 2 + 3).min(*width);
+            *width = MAX_CELL_WIDTH
+                .min(limit / 3)
+                .max(MIN_LAST_WIDTH / 2 + 3)
+                .min(*width);
         }
         loop {
             let needed = |&(index, width): &(usize, usize)| match index == last {
-                true => width.min(LEAST_CUT),
+                true => width.min(MIN_LAST_WIDTH),
                 false => width + GAP.len(),
             };
-            let spare = |place: &usize| self.columns[shown[*place].0].spare;
-            match (0..shown.len())
-                .max_by_key(spare)
-                .filter(|place| spare(place) > 0)
-            {
-                Some(place) if shown.iter().map(needed).sum::<usize>() > limit => {
-                    _ = shown.remove(place)
-                }
+            let too_wide = shown.iter().map(needed).sum::<usize>() > limit;
+            let drop_order = |place: &usize| self.columns[shown[*place].0].drop_order;
+            match (0..shown.len()).max_by_key(drop_order) {
+                Some(place) if too_wide && drop_order(&place) > 0 => _ = shown.remove(place),
                 _ => return shown,
             }
         }
@@ -116,18 +118,13 @@ impl Table {
     /// On a terminal it fits the width. Anywhere else nothing is left out.
     pub fn print(&self) -> Result {
         let width = terminal_size::terminal_size_of(std::io::stdout());
-        let mut lines = self
-            .lines(width.map(|(columns, _)| columns.0.into()))
-            .into_iter();
-        output::line(format_args!(
-            "{BOLD}{}{BOLD:#}",
-            lines.next().unwrap_or_default()
-        ))?;
-        lines.try_for_each(output::line)
+        let lines = self.lines(width.map(|(columns, _)| columns.0.into()));
+        output::line(format_args!("{BOLD}{}{BOLD:#}", lines[0]))?;
+        lines[1..].iter().try_for_each(output::line)
     }
 }
 
-/// At most `width` columns of `text`, the last an ellipsis if there was more.
+/// Shortens `text` to `width` columns, and ends it with an ellipsis if anything was left out.
 pub fn cut(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();

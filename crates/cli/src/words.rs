@@ -1,7 +1,8 @@
 //! Figures and names as people read them.
 
 use crate::table::cut;
-use cuota_ledger::{PoolMode, Uid, Usage, current_user, printable, user_name};
+use cuota_config::{PoolMode, Uid, current_user, printable, user_name};
+use cuota_ledger::Usage;
 use cuota_policy::Bytes;
 use std::fmt::Display;
 use std::time::Duration;
@@ -11,13 +12,13 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
-/// `1 refusal`, `2 refusals`.
+/// Gives `1 refusal` or `2 refusals`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// `45s`, `3m05s`, `2h10m`, `3d04h`.
-pub fn span(time: Duration) -> String {
+/// Gives the two largest units, as in `45s`, `3m05s`, `2h10m` or `3d04h`.
+pub fn duration(time: Duration) -> String {
     match time.as_secs() {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
@@ -26,7 +27,7 @@ pub fn span(time: Duration) -> String {
     }
 }
 
-/// A command line without the folder of its program. For a `cuota run`, that of its job.
+/// Drops the program's folder from a command line. For a `cuota run`, it gives the job's command line.
 pub fn command(line: &str) -> &str {
     let line = without_folder(line);
     let wrapped = line
@@ -40,7 +41,7 @@ fn without_folder(line: &str) -> &str {
     &line[program.rfind('/').map_or(0, |slash| slash + 1)..]
 }
 
-/// `python train.py (pid 41, user ana)`, printable. The user is left out if it is this one.
+/// Gives `python train.py (pid 41, user ana)`, printable. The current user is not named.
 pub fn process(line: &str, pid: Option<u32>, user: Option<Uid>) -> String {
     let pid = pid.map_or("in another container".into(), |pid| format!("pid {pid}"));
     let other = user.filter(|user| *user != current_user());
@@ -48,60 +49,35 @@ pub fn process(line: &str, pid: Option<u32>, user: Option<Uid>) -> String {
     printable(&format!("{} ({pid}{user})", cut(command(line), 48)))
 }
 
-/// `2 GiB`, `2 GiB on each of 4 GPUs`, or a range if it depends on the device.
-pub fn wish(count: usize, needs: impl Iterator<Item = Bytes> + Clone) -> String {
-    let (least, most) = (
-        needs.clone().min().unwrap_or_default(),
-        needs.max().unwrap_or_default(),
-    );
-    let amount = if least == most {
-        least.to_string()
-    } else {
-        format!("{least} to {most}")
-    };
-    if count > 1 {
-        format!("{amount} on each of {count} GPUs")
-    } else {
-        amount
-    }
+/// Gives `2 GiB` or `2 GiB on each of 4 GPUs`, with a range if the amount depends on the device.
+pub fn needs(count: usize, needs: impl Iterator<Item = Bytes> + Clone) -> String {
+    let least = needs.clone().min().unwrap_or_default();
+    let most = needs.max().unwrap_or_default();
+    let mut text = least.to_string();
+    text.extend((most > least).then(|| format!(" to {most}")));
+    text.extend((count > 1).then(|| format!(" on each of {count} GPUs")));
+    text
 }
 
 /// Why a process's memory cannot move.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Obstacle {
-    /// For programs.
+    /// The name that JSON gives it.
     pub name: &'static str,
     pub reason: String,
 }
 
-/// In the order of the codes that members publish, from 1.
+/// These are in the order of the codes that processes publish, which start at 1.
+#[rustfmt::skip]
 const OBSTACLES: [(&str, &str); 9] = [
-    (
-        "native-pool",
-        "only the movable pool can move memory; start it with CUOTA_POOL=movable",
-    ),
+    ("native-pool", "only the movable pool can move memory; start it with CUOTA_POOL=movable"),
     ("capture", "it is capturing a CUDA graph"),
     ("busy", "a kernel or a driver call outlasted the deadline"),
-    (
-        "guarded",
-        "the memory is shared with another process or prepared for RDMA",
-    ),
-    (
-        "pinning-library",
-        "it has loaded a library that may pin memory; see CUOTA_UNUSED_LIBRARIES",
-    ),
-    (
-        "unknown-entry-point",
-        "it uses a driver function that this cuota does not know",
-    ),
-    (
-        "no-room",
-        "there is no room on the device, or within the bound on host memory (CUOTA_HOST_MAX)",
-    ),
-    (
-        "unified-memory",
-        "this GPU's memory is the host's own, so moving it would free nothing",
-    ),
+    ("guarded", "the memory is shared with another process or prepared for RDMA"),
+    ("pinning-library", "it has loaded a library that may pin memory; see CUOTA_UNUSED_LIBRARIES"),
+    ("unknown-entry-point", "it uses a driver function that this cuota does not know"),
+    ("no-room", "there is no room on the device, or within the bound on host memory (CUOTA_HOST_MAX)"),
+    ("unified-memory", "this GPU's memory is the host's own, so moving it would free nothing"),
     ("driver-error", "the driver returned an error"),
 ];
 
@@ -130,7 +106,7 @@ mod tests {
 
     #[test]
     fn a_span_has_its_two_largest_units() {
-        let spans = [59, 185, 7800, 273_600].map(|seconds| span(Duration::from_secs(seconds)));
+        let spans = [59, 185, 7800, 273_600].map(|seconds| duration(Duration::from_secs(seconds)));
         assert_eq!(spans, ["59s", "3m05s", "2h10m", "3d04h"]);
     }
 

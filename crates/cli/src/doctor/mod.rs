@@ -8,15 +8,17 @@ use crate::escapes::Search;
 use crate::occupancy::{self, Occupancy};
 use crate::output::{self, BAD, DOUBTFUL, GOOD};
 use crate::{library, words};
-use cuota_ledger::{Job, Limit, Settings, printable};
+use anstyle::Style;
+use cuota_config::{Limit, Settings, printable};
+use cuota_ledger::Job;
 use cuota_policy::Bytes;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-/// Room for the largest of contexts.
+/// This leaves room for the largest context.
 const TRIAL_LIMIT: Bytes = Bytes::gib(2);
-const TRIAL_PATIENCE: Duration = Duration::from_secs(60);
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Check the driver, the preload and the state folder by allocating under a limit
 #[derive(clap::Args)]
@@ -25,29 +27,24 @@ const TRIAL_PATIENCE: Duration = Duration::from_secs(60);
   cuota doctor --sim  on a machine without a GPU")]
 pub struct Args {}
 
-/// What is wrong, and how to mend it.
+/// A fault says what is wrong, and how to mend it.
 type Fault = (String, &'static str);
-/// What was found, and the same in words.
+/// A check that passes gives what it found, and a description of that.
 type Checked<T> = std::result::Result<(T, String), Fault>;
 
 impl Args {
     pub fn run(self) -> Result {
-        let settings = tell("settings", settings())?;
+        let settings = print_check("settings", settings())?;
         let lenient = Settings::load_leniently();
-        lenient
-            .warnings
-            .iter()
-            .try_for_each(|warning| note("settings", warning))?;
-        let library = tell("library", library())?;
-        let job = tell("state", state(&lenient))?;
-        let devices = tell("driver", driver())?;
+        for warning in &lenient.warnings {
+            note("settings", warning)?;
+        }
+        let library = print_check("library", library())?;
+        let job = print_check("state", state(&lenient))?;
+        let devices = print_check("driver", driver())?;
         if let Some(reason) = devices.as_ref().and_then(Devices::blindness) {
-            note(
-                "driver",
-                &format!(
-                    "without NVML ({reason}), cuota cannot see the memory that other programs hold"
-                ),
-            )?;
+            let effect = "cuota cannot see the memory that other programs hold";
+            note("driver", &format!("without NVML ({reason}), {effect}"))?;
         }
         let (Some(settings), Some(library), Some(job), Some(devices)) =
             (settings, library, job, devices)
@@ -57,44 +54,35 @@ impl Args {
         for warning in about_jobs(&job, &devices) {
             note("jobs", &warning)?;
         }
-        tell("limit", trial(&settings, &library, &job, &devices))?.ok_or_else(Error::silent)
+        print_check("limit", trial(&settings, &library, &job, &devices))?.ok_or_else(Error::silent)
     }
 }
 
-fn tell<T>(subject: &str, checked: Checked<T>) -> Result<Option<T>> {
-    match checked {
-        Ok((found, said)) => {
-            output::line(format_args!(
-                "{GOOD}ok{GOOD:#}    {subject:9} {}",
-                printable(&said)
-            ))?;
-            Ok(Some(found))
-        }
+fn print_check<T>(subject: &str, checked: Checked<T>) -> Result<Option<T>> {
+    match &checked {
+        Ok((_, found)) => print(GOOD, "ok", subject, found)?,
         Err((fault, remedy)) => {
-            output::line(format_args!(
-                "{BAD}FAIL{BAD:#}  {subject:9} {}\n{:16}to mend: {remedy}",
-                printable(&fault),
-                ""
-            ))?;
-            Ok(None)
+            print(BAD, "FAIL", subject, fault)?;
+            output::line(format_args!("{:16}to mend: {remedy}", ""))?;
         }
     }
+    Ok(checked.ok().map(|(found, _)| found))
 }
 
 fn note(subject: &str, text: &str) -> Result {
-    output::line(format_args!(
-        "{DOUBTFUL}note{DOUBTFUL:#}  {subject:9} {}",
-        printable(text)
-    ))
+    print(DOUBTFUL, "note", subject, text)
+}
+
+fn print(style: Style, verdict: &str, subject: &str, text: &str) -> Result {
+    let text = printable(text);
+    output::line(format!("{style}{verdict:4}{style:#}  {subject:9} {text}"))
 }
 
 fn settings() -> Checked<Settings> {
     let remedy = "correct that value; `cuota config check` lists every mistake in the files";
     let settings = Settings::load().map_err(|error| (error.to_string(), remedy))?;
-    Ok((
-        settings,
-        "variables and configuration files are valid".into(),
-    ))
+    let found = "variables and configuration files are valid";
+    Ok((settings, found.into()))
 }
 
 fn library() -> Checked<std::path::PathBuf> {
@@ -115,13 +103,8 @@ fn state(settings: &Settings) -> Checked<Job> {
         true => "shared by all users",
         false => "private to this user; `sudo cuota setup --state-only` makes one for all",
     };
-    Ok((
-        job,
-        format!(
-            "{}, {scope}",
-            output::path(cuota_ledger::state_path(settings))
-        ),
-    ))
+    let folder = output::path(settings.state_path());
+    Ok((job, format!("{folder}, {scope}")))
 }
 
 fn driver() -> Checked<Devices> {
@@ -157,21 +140,15 @@ fn about_jobs(job: &Job, devices: &Devices) -> Vec<String> {
 /// Runs the probe as `cuota run --max` would, on the emptiest device.
 fn trial(settings: &Settings, library: &Path, job: &Job, devices: &Devices) -> Checked<()> {
     let visible = devices.visible().unwrap_or_default();
-    let emptiest = visible
-        .into_iter()
-        .rev()
-        .max_by_key(|device| job.room(device.info(), devices.free(device.id)));
-    let device = emptiest.ok_or((
-        "no GPU is visible".to_owned(),
-        "unset or correct CUDA_VISIBLE_DEVICES",
-    ))?;
+    let room = |device: &&Device| job.room(device.info(), devices.free(device.id));
+    let Some(device) = visible.into_iter().rev().max_by_key(room) else {
+        let remedy = "unset or correct CUDA_VISIBLE_DEVICES";
+        return Err(("no GPU is visible".into(), remedy));
+    };
     let limit = TRIAL_LIMIT.min(device.total.scaled(1, 2));
-    let (outcome, complaints) = run_probe(library, job, device, limit).map_err(|error| {
-        (
-            error.message,
-            "check that this program and the library can be run from where they are",
-        )
-    })?;
+    let remedy = "check that this program and the library can be run from where they are";
+    let (outcome, complaints) =
+        run_probe(library, job, device, limit).map_err(|error| (error.message, remedy))?;
     let fault = |what: String, remedy| Err((format!("{what}{complaints}"), remedy));
     let findings = match outcome {
         Ok(findings) => findings,
@@ -180,42 +157,30 @@ fn trial(settings: &Settings, library: &Path, job: &Job, devices: &Devices) -> C
             return fault(format!("on {device}, {failure}"), remedy);
         }
     };
-    let is_counted = job
-        .totals()
-        .iter()
-        .any(|(_, history)| history.peak >= probe::SMALL);
-    match findings {
-        _ if !is_counted => fault(
+    let small = probe::SMALL;
+    let found = if job.totals().iter().all(|(_, history)| history.peak < small) {
+        return fault(
             "the library did not take effect: the ledger saw nothing of an allocation".into(),
             "use the libcuota.so built with this command, on a file system not mounted noexec, and remove other preloads",
-        ),
-        probe::Findings {
-            keeps_bytes: false, ..
-        } => fault(
-            "bytes copied to the device came back changed".into(),
-            "set CUOTA_POOL=off, and report this",
-        ),
-        _ if settings.observe_only => Ok((
-            (),
-            "an allocation was counted; observe-only mode refuses nothing".into(),
-        )),
-        probe::Findings {
-            total, is_refused, ..
-        } if total > limit || !is_refused => fault(
-            format!("a limit of {limit} did not hold: the program saw {total}"),
-            "remove other CUDA interposers from LD_PRELOAD",
-        ),
-        _ => Ok((
-            (),
-            format!(
-                "under a limit of {limit} on {device}, {} was allocated and {limit} more was refused",
-                probe::SMALL
-            ),
-        )),
-    }
+        );
+    } else if !findings.keeps_bytes {
+        let what = "bytes copied to the device came back changed";
+        return fault(what.into(), "set CUOTA_POOL=off, and report this");
+    } else if settings.observe_only {
+        "an allocation was counted; observe-only mode refuses nothing".into()
+    } else if findings.total > limit || !findings.is_refused {
+        let total = findings.total;
+        let what = format!("a limit of {limit} did not hold: the program saw {total}");
+        return fault(what, "remove other CUDA interposers from LD_PRELOAD");
+    } else {
+        format!(
+            "under a limit of {limit} on {device}, {small} was allocated and {limit} more was refused"
+        )
+    };
+    Ok(((), found))
 }
 
-/// What the probe found, and what was on its standard error.
+/// Returns what the probe found, and what it wrote to standard error.
 fn run_probe(
     library: &Path,
     job: &Job,
@@ -236,16 +201,12 @@ fn run_probe(
         .spawn()?;
     let start = Instant::now();
     while child.try_wait()?.is_none() {
-        if start.elapsed() > TRIAL_PATIENCE {
-            // It is not waited for, since a hung driver may never let it die.
+        if start.elapsed() > TRIAL_TIMEOUT {
+            // The child is not waited for, because a hung driver may never let it die.
             child.kill()?;
-            return Ok((
-                Err(format!(
-                    "the driver gave no answer in {}",
-                    words::span(TRIAL_PATIENCE)
-                )),
-                String::new(),
-            ));
+            let waited = words::duration(TRIAL_TIMEOUT);
+            let failure = format!("the driver gave no answer in {waited}");
+            return Ok((Err(failure), String::new()));
         }
         job.wait(Duration::from_millis(20));
     }

@@ -11,7 +11,7 @@ pub fn is_separator(byte: &u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\n' | b':')
 }
 
-/// Pieces that add up to the list, each with the entry in it, which is empty in a comment.
+/// Splits the list into pieces that add up to it. Each comes with its entry, which is empty for a comment.
 fn pieces(list: &[u8]) -> impl Iterator<Item = (&[u8], &Path)> {
     let lines = list.split_inclusive(|byte| *byte == b'\n');
     lines.flat_map(|line| {
@@ -25,14 +25,14 @@ fn pieces(list: &[u8]) -> impl Iterator<Item = (&[u8], &Path)> {
     })
 }
 
-/// Whether it names a copy of the library that is there.
+/// Whether the list names a copy of the library that exists.
 pub fn loads_library(list: &[u8]) -> bool {
     pieces(list)
         .any(|(_, entry)| entry.ends_with(FILE_NAME) && entry.is_absolute() && entry.is_file())
 }
 
-/// The file's text with `library`, if there is one, as its only copy. The rest stays as it was.
-pub fn naming(list: &[u8], library: Option<&Path>) -> Vec<u8> {
+/// Returns the list with `library`, if it is given, as the only copy of cuota. The rest stays as it was.
+pub fn with_library(list: &[u8], library: Option<&Path>) -> Vec<u8> {
     let (mut edited, mut missing) = (Vec::new(), library);
     for (piece, entry) in pieces(list) {
         if !entry.ends_with(FILE_NAME) || missing.take_if(|wanted| *wanted == entry).is_some() {
@@ -58,7 +58,7 @@ fn end_line(text: &mut Vec<u8>) {
 #[test]
 fn other_entries_and_comments_survive_adding_and_removing_the_library() {
     let edit = |list: &str, library: Option<&str>| {
-        String::from_utf8(naming(list.as_bytes(), library.map(Path::new))).unwrap()
+        String::from_utf8(with_library(list.as_bytes(), library.map(Path::new))).unwrap()
     };
     for (before, with, without) in [
         ("", "/l/libcuota.so\n", ""),

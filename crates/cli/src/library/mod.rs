@@ -1,4 +1,4 @@
-//! Where `libcuota.so` is, and `cuota lib`.
+//! Finds `libcuota.so` and preloads it. This is also `cuota lib`.
 
 pub mod list;
 pub mod store;
@@ -29,17 +29,17 @@ impl Args {
     }
 }
 
-/// `CUOTA_LIB`, or else the library that this executable carries, or the one beside it or in
-/// `../lib`. The path is absolute.
+/// Returns the absolute path of `CUOTA_LIB`, or else of the library that this executable carries, or
+/// else of the one beside it or in `../lib`.
 pub fn find() -> Result<PathBuf> {
-    installed()?.map_or_else(|| store::keep(cuota_carry::LIBRARY), Ok)
+    installed()?.map_or_else(|| store::copy_of(cuota_carry::LIBRARY), Ok)
 }
 
-/// The same library, under a path that needs no quoting anywhere.
+/// Returns the same library under a path that needs no quoting anywhere.
 pub fn find_as_one_word() -> Result<PathBuf> {
     match installed()? {
         Some(path) if is_one_word(path.as_os_str()) => Ok(path),
-        _ => store::keep(&bytes()?),
+        _ => store::copy_of(&bytes()?),
     }
 }
 
@@ -50,7 +50,7 @@ pub fn bytes() -> Result<Cow<'static, [u8]>> {
     })
 }
 
-/// `None` if the carried library is the one to use.
+/// Returns `None` if the carried library is the one to use.
 fn installed() -> Result<Option<PathBuf>> {
     if let Some(chosen) = std::env::var_os("CUOTA_LIB").filter(|path| !path.is_empty()) {
         let path = std::path::absolute(chosen)?;
@@ -83,14 +83,14 @@ pub fn own_folder() -> Result<PathBuf> {
     Ok(executable.parent().unwrap_or(Path::new("/")).to_owned())
 }
 
-/// Whether `text` comes whole through the loader's lists, Docker's `--mount` and an unquoted `$(...)`.
+/// Whether `text` stays in one piece in the loader's lists, Docker's `--mount` and an unquoted `$(...)`.
 pub fn is_one_word(text: &OsStr) -> bool {
     let is_special =
         |c: char| c.is_whitespace() || cuota_config::text::is_active(c) || ":,\"$*?[\\".contains(c);
     text.to_str().is_some_and(|text| !text.contains(is_special))
 }
 
-/// Has `command` load `library`, after whatever is preloaded already.
+/// Makes `command` load `library`, after whatever is preloaded already.
 pub fn preload(library: &Path, command: &mut Command) -> Result {
     if is_preloaded() {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Copies of the library, for a command that carries it or whose own copy cannot be named.
+//! Keeps copies of the library, for a command that carries it or whose own has an unusable path.
 //!
 //! A copy's folder is named after its bytes, so an upgrade never replaces a file that is in use. On
 //! a network file system that would crash the jobs of other machines.
@@ -6,25 +6,28 @@
 use super::FILE_NAME;
 use crate::error::{Error, Result};
 use crate::output;
-use cuota_ledger::current_user;
-use std::ffi::CString;
+use cuota_config::current_user;
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-/// The path of a file with these bytes, which only this user can change.
-pub fn keep(library: &[u8]) -> Result<PathBuf> {
+/// Returns the path of a copy of `library` that only this user can change, and makes it if need be.
+pub fn copy_of(library: &[u8]) -> Result<PathBuf> {
     let data = std::env::var_os("XDG_DATA_HOME")
         .map(PathBuf::from)
         .filter(|folder| folder.is_absolute())
         .or_else(|| Some(std::env::home_dir()?.join(".local/share")));
     // Service accounts and containers often have no home that they can write to.
-    let spare = PathBuf::from(format!("/var/tmp/cuota-lib-{}", current_user()));
+    let fallback = PathBuf::from(format!("/var/tmp/cuota-lib-{}", current_user()));
     let mut faults = String::new();
-    for store in data.map(|data| data.join("cuota")).iter().chain([&spare]) {
-        match keep_in(store, library) {
+    for store in data
+        .map(|data| data.join("cuota"))
+        .iter()
+        .chain([&fallback])
+    {
+        match copy_in(store, library) {
             Ok(path) => return Ok(path),
             Err(error) => faults += &format!("\n{}: {error}", output::path(store)),
         }
@@ -34,7 +37,7 @@ pub fn keep(library: &[u8]) -> Result<PathBuf> {
     )))
 }
 
-fn keep_in(store: &Path, library: &[u8]) -> io::Result<PathBuf> {
+fn copy_in(store: &Path, library: &[u8]) -> io::Result<PathBuf> {
     if !super::is_one_word(store.as_os_str()) {
         return Err(io::Error::other("LD_PRELOAD cannot name this path"));
     }
@@ -47,12 +50,12 @@ fn keep_in(store: &Path, library: &[u8]) -> io::Result<PathBuf> {
     let folder = store.join(format!("{version}-{checksum:08x}"));
     make_own_folder(store)?;
     make_own_folder(&folder)?;
-    if forbids_execution(&folder) {
+    if statvfs(&folder).is_ok_and(|found| found.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
         return Err(io::Error::other("its file system is mounted noexec"));
     }
     let path = folder.join(FILE_NAME);
     if fs::read(&path).ok().as_deref() != Some(library) {
-        replace(&path, library)?;
+        draft_for(&path, library)?.persist(&path)?;
     }
     Ok(path)
 }
@@ -66,23 +69,8 @@ fn make_own_folder(path: &Path) -> io::Result<()> {
     }
 }
 
-fn forbids_execution(folder: &Path) -> bool {
-    CString::new(folder.as_os_str().as_bytes()).is_ok_and(|folder| {
-        // SAFETY: the path is a C string, and `statvfs` is plain data.
-        unsafe {
-            let mut found: libc::statvfs = std::mem::zeroed();
-            libc::statvfs(folder.as_ptr(), &mut found) == 0 && found.f_flag & libc::ST_NOEXEC != 0
-        }
-    })
-}
-
-/// Writes a file that everyone can read. Readers see the old bytes or the new, even after a crash.
-pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    draft_for(path, bytes)?.persist(path)?;
-    Ok(())
-}
-
-/// The first half of [`replace`]: a finished file in the same folder, deleted when dropped.
+/// Writes a temporary file beside `path` that everyone can read. Once it is persisted as `path`,
+/// readers see the old bytes or the new, even after a crash.
 pub fn draft_for(path: &Path, bytes: &[u8]) -> io::Result<tempfile::TempPath> {
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     draft.write_all(bytes)?;
@@ -100,10 +88,10 @@ mod tests {
     fn a_copy_keeps_its_path_is_mended_and_outlives_an_upgrade() {
         let home = tempfile::tempdir().unwrap();
         let store = home.path().join("share/cuota");
-        let old = keep_in(&store, b"old").unwrap();
+        let old = copy_in(&store, b"old").unwrap();
         fs::write(&old, "ol").unwrap();
-        assert_eq!(keep_in(&store, b"old").unwrap(), old);
-        let new = keep_in(&store, b"new").unwrap();
+        assert_eq!(copy_in(&store, b"old").unwrap(), old);
+        let new = copy_in(&store, b"new").unwrap();
         assert_eq!(fs::read(old).unwrap(), b"old");
         assert_eq!(fs::read(new).unwrap(), b"new");
     }
@@ -116,7 +104,7 @@ mod tests {
         fs::set_permissions(&open, Permissions::from_mode(0o777)).unwrap();
         std::os::unix::fs::symlink(home.path(), &link).unwrap();
         for store in [open, link, spaced] {
-            assert!(keep_in(&store, b"code").is_err(), "{store:?}");
+            assert!(copy_in(&store, b"code").is_err(), "{store:?}");
         }
     }
 }

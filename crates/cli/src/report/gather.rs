@@ -1,4 +1,4 @@
-//! Joins the ledger's view with the driver's.
+//! Fills in a report from the ledger and the driver.
 
 use super::{
     Device, Gpu, Group, GroupUse, Identity, Need, Outsider, Process, Relocation, Report, Waiter,
@@ -9,9 +9,8 @@ use crate::escapes::Search;
 use crate::occupancy::{self, DeviceUse, Occupancy, accounts};
 use crate::words::Obstacle;
 use crate::{procfs, settings};
-use cuota_ledger::{
-    self as ledger, DeviceInfo, MemberReport, Observer, SeatReport, Snapshot, user_name,
-};
+use cuota_config::{DeviceInfo, user_name};
+use cuota_ledger::{self as ledger, MemberReport, Observer, SeatReport, Snapshot};
 use cuota_policy::{Bytes, DeviceId, pressure::Pressure};
 use std::time::SystemTime;
 
@@ -54,15 +53,12 @@ impl Source {
                 .iter()
                 .filter_map(|device| device.warning(&self.devices)),
         );
+        let (groups, queue) = (snapshot.groups.iter(), (1..).zip(&snapshot.queue));
         Report {
             version: 1,
             shared: snapshot.is_shared,
             devices: devices.iter().map(|device| self.device(device)).collect(),
-            groups: snapshot
-                .groups
-                .iter()
-                .map(|group| self.group(&snapshot, group))
-                .collect(),
+            groups: groups.map(|group| self.group(&snapshot, group)).collect(),
             jobs: jobs.filter(is_running).map(identity).collect(),
             processes: accounts(&snapshot)
                 .map(|(member, seat)| self.process(member, seat))
@@ -72,10 +68,7 @@ impl Source {
                 .map(|outsider| self.outsider(outsider))
                 .collect(),
             escaped,
-            queue: (1..)
-                .zip(&snapshot.queue)
-                .map(|(place, waiter)| self.waiter(place, waiter))
-                .collect(),
+            queue: queue.map(|(place, job)| self.waiter(place, job)).collect(),
             problems,
         }
     }
@@ -116,31 +109,23 @@ impl Source {
             refusals: here.history.refusals,
             limit_hits: here.history.refused,
         };
+        let uses = snapshot.devices.iter().zip(&group.devices);
+        let parent = group.parent.map(|parent| &snapshot.groups[parent]);
         Group {
             name: group.name.clone(),
-            parent: group
-                .parent
-                .map(|parent| snapshot.groups[parent].name.clone()),
+            parent: parent.map(|parent| parent.name.clone()),
             depth: group.depth,
             standing: group.standing.is_some(),
             processes: group.processes,
             total_max_bytes: group.total_max,
-            lend: group
-                .standing
-                .as_ref()
-                .is_some_and(|limits| limits.lend == Some(true)),
-            devices: snapshot
-                .devices
-                .iter()
-                .zip(&group.devices)
-                .map(use_of)
-                .collect(),
+            lend: group.standing.as_ref().and_then(|limits| limits.lend) == Some(true),
+            devices: uses.map(use_of).collect(),
         }
     }
 
     fn process(&self, member: &MemberReport, seat: &SeatReport) -> Process {
-        let (usage, moves, obstacle) =
-            (seat.usage, seat.usage.relocation, Obstacle::of(&seat.usage));
+        let (usage, moves) = (seat.usage, seat.usage.relocation);
+        let obstacle = Obstacle::of(&usage);
         Process {
             who: identity(member),
             at: self.gpu(seat.device),

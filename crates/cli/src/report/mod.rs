@@ -1,14 +1,14 @@
-//! The machine at one moment: what `status`, `top` and `metrics` all show.
+//! A report describes the machine at one moment. `status`, `top` and `metrics` all show it.
 //!
 //! It is also the JSON of `cuota status`, so fields may be added but never renamed.
 
+pub mod columns;
 mod gather;
-pub mod tables;
 
 pub use gather::Source;
 
 use crate::escapes::Escape;
-use cuota_ledger::PoolMode;
+use cuota_config::PoolMode;
 use cuota_policy::{Bytes, pressure::Pressure};
 use serde::Serialize;
 
@@ -18,10 +18,10 @@ pub struct Report {
     /// Whether the ledger covers all users.
     pub shared: bool,
     pub devices: Vec<Device>,
-    /// Each is followed by its subtree.
+    /// Each group is followed by its subtree.
     pub groups: Vec<Group>,
     pub jobs: Vec<Identity>,
-    /// One for each process and device.
+    /// There is one entry for each process and device.
     pub processes: Vec<Process>,
     pub outside: Vec<Outsider>,
     /// Processes that were started under a limit and use the GPU outside it.
@@ -33,7 +33,7 @@ pub struct Report {
 /// Which device something is on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Gpu {
-    /// `None` if only the ledger knows of it.
+    /// The device's number, or `None` if only the ledger knows of the device.
     pub gpu: Option<u32>,
     pub uuid: String,
 }
@@ -45,14 +45,14 @@ pub struct Device {
     pub name: Option<String>,
     pub total_bytes: Bytes,
     pub used_bytes: Bytes,
-    /// By processes under cuota.
+    /// What processes under cuota hold.
     pub held_bytes: Bytes,
-    /// `None` where NVML cannot tell.
+    /// What other programs hold. It is `None` where NVML cannot tell.
     pub outside_bytes: Option<Bytes>,
     pub unused_reserved_bytes: Bytes,
     /// The part of that which programs outside cuota have taken.
     pub reserved_taken_bytes: Bytes,
-    /// Neither used nor reserved.
+    /// What is neither used nor reserved.
     pub available_bytes: Bytes,
     pub pressure: Pressure,
 }
@@ -62,7 +62,7 @@ pub struct Group {
     pub name: String,
     pub parent: Option<String>,
     pub depth: usize,
-    /// Set by a file or the command, so that it lasts without members.
+    /// Whether a file or the command has set limits on the group, so that it lasts without members.
     pub standing: bool,
     pub processes: usize,
     pub total_max_bytes: Option<Bytes>,
@@ -80,15 +80,15 @@ pub struct GroupUse {
     pub max_bytes: Option<Bytes>,
     pub min_bytes: Bytes,
     pub low_bytes: Bytes,
-    /// Of its members, by any limit.
+    /// How often the group's members were refused, by any limit.
     pub refusals: u64,
-    /// By this group's limit.
+    /// How often this group's own limit refused.
     pub limit_hits: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Identity {
-    /// Unique, unlike a PID across containers.
+    /// The id is unique across containers, which a PID is not.
     pub id: String,
     pub pid: Option<u32>,
     pub user: String,
@@ -115,7 +115,7 @@ pub struct Process {
     pub calls_served: u64,
     pub driver_calls: u64,
     pub suspended: bool,
-    /// Moved to host memory.
+    /// What has been moved to host memory.
     pub evicted_bytes: Bytes,
     pub evictable_bytes: Bytes,
     pub guarded_bytes: Bytes,
@@ -148,7 +148,7 @@ pub struct Outsider {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Waiter {
-    /// From 1.
+    /// The first waiter has place 1.
     pub place: usize,
     #[serde(flatten)]
     pub who: Identity,
@@ -165,11 +165,9 @@ pub struct Need {
 }
 
 impl Gpu {
-    /// Its number, or the start of its UUID.
+    /// The device's number, or else the start of its UUID.
     pub fn label(&self) -> String {
-        self.gpu.map_or_else(
-            || self.uuid.chars().take(12).collect(),
-            |index| index.to_string(),
-        )
+        let start_of_uuid = || self.uuid.chars().take(12).collect();
+        self.gpu.map_or_else(start_of_uuid, |gpu| gpu.to_string())
     }
 }

@@ -1,8 +1,8 @@
 //! Gets a job its devices and its reservation, waiting for them if it may.
 
-use super::ending::neighbours;
-use super::request::{Patience, Request};
-use super::rooms::Rooms;
+use super::headroom::Headroom;
+use super::neighbours;
+use super::request::Request;
 use crate::devices::{Device, Devices};
 use crate::error::{Error, Exit, Result};
 use crate::{output, words};
@@ -11,16 +11,16 @@ use cuota_policy::admission::{self, Verdict};
 use cuota_policy::{Bytes, DeviceId};
 use std::time::{Duration, Instant};
 
-/// How long to sleep between looks at the head of the queue, and further back.
+/// The first waiter polls this often. Those further back poll more slowly.
 const POLL: Duration = Duration::from_millis(50);
 const SLOWEST_POLL: Duration = Duration::from_millis(400);
-/// A job that is starting or ending shows twice for a moment, so no single look refuses.
-const LOOKS_BEFORE_REFUSAL: u32 = 5;
+/// A job that is starting or ending is counted twice for a moment, so one poll is not enough to refuse.
+const POLLS_BEFORE_REFUSAL: u32 = 5;
 /// How long other jobs may take over reserving before their half-done work counts against this one.
-const RACE_PATIENCE: Duration = Duration::from_secs(10);
-const CACHE_PATIENCE: Duration = Duration::from_secs(1);
-/// How often a waiter asks for caches again.
-const CACHE_PERIOD: Duration = Duration::from_secs(3);
+const RACE_TIMEOUT: Duration = Duration::from_secs(10);
+const TRIM_TIMEOUT: Duration = Duration::from_secs(1);
+/// A waiter asks its neighbours to trim their caches this often.
+const TRIM_PERIOD: Duration = Duration::from_secs(3);
 
 struct Admission<'a, 'd> {
     job: &'a Job,
@@ -28,7 +28,7 @@ struct Admission<'a, 'd> {
     request: &'a Request<'d>,
 }
 
-/// The chosen devices, in the order of the request.
+/// Returns the chosen devices in the order of the request, each with what is reserved there.
 pub fn admit<'d>(
     job: &Job,
     devices: &'d Devices,
@@ -41,87 +41,62 @@ pub fn admit<'d>(
     };
     admission.check_possible()?;
     if request.reserves() {
-        // Even a job that will not wait, so that jobs which start together see each other.
+        // Even a job that will not wait joins the queue, so that jobs which start together see each other.
         job.queue(request.wish(request.slack))?;
     }
-    let (start, mut looks, mut shown_place) = (Instant::now(), 0_u32, None);
-    let mut last_asked = start;
+    let (start, mut polls, mut shown_place) = (Instant::now(), 0_u32, None);
+    let (mut last_asked, waited) = (start, || words::duration(start.elapsed()));
     loop {
-        let Some(rooms) = Rooms::look(job, devices) else {
-            return Err(Error::new(
-                "the job is missing from the ledger; see `cuota doctor`",
-            ));
-        };
-        let ahead = rooms.ahead();
-        let (verdict, shortfall) = admission.decide(&rooms, &ahead);
+        let missing = || Error::new("the job is missing from the ledger; see `cuota doctor`");
+        let headroom = Headroom::read(job, devices).ok_or_else(missing)?;
+        let ahead = headroom.ahead();
+        let (verdict, shortfall) = admission.decide(&headroom, &ahead);
         if let Verdict::Start(chosen) = &verdict
             && let Some(shares) = admission.take(chosen, shortfall)?
         {
             if shown_place.is_some() {
-                let names: Vec<_> = shares
-                    .iter()
-                    .map(|(device, _)| device.to_string())
-                    .collect();
-                output::say(format_args!(
-                    "starting on {} after {}",
-                    names.join(", "),
-                    words::span(start.elapsed())
-                ));
+                let names = shares.iter().map(|(device, _)| device.to_string());
+                let names = names.collect::<Vec<_>>().join(", ");
+                output::say(format_args!("starting on {names} after {}", waited()));
             }
             return Ok(shares);
         }
-        let is_race = matches!(verdict, Verdict::Start(_)) || rooms.is_changing();
-        if is_race && start.elapsed() < RACE_PATIENCE {
+        let is_race = matches!(verdict, Verdict::Start(_)) || headroom.is_changing();
+        if is_race && start.elapsed() < RACE_TIMEOUT {
             job.wait(POLL);
             continue;
         }
-        looks = looks.saturating_add(1);
-        if looks == 2 {
-            admission.ask_for_caches(&rooms, |refusal| refusal.used);
-        } else if last_asked.elapsed() > CACHE_PERIOD {
-            // It slows the neighbours, so from now on only if that would be enough.
-            admission.ask_for_caches(&rooms, |refusal| rooms.cached(refusal));
+        polls = polls.saturating_add(1);
+        if polls == 2 {
+            admission.ask_for_caches(&headroom, |refusal| refusal.used);
+        } else if last_asked.elapsed() > TRIM_PERIOD {
+            // Trimming slows the neighbours, so they are asked again only if their caches would be enough.
+            admission.ask_for_caches(&headroom, |refusal| headroom.cached(refusal));
             last_asked = Instant::now();
         }
-        if looks >= LOOKS_BEFORE_REFUSAL {
+        if polls >= POLLS_BEFORE_REFUSAL {
             let (amount, place) = (request.amount(), ahead.len() + 1);
-            let obstacles = || admission.obstacles(&rooms, &verdict, &ahead);
-            match request.patience {
-                Patience::None => {
-                    let message = format!(
-                        "{amount} does not fit yet; --wait queues for it{}",
-                        obstacles()
-                    );
-                    return Err(Error::with(Exit::NotYet, message));
-                }
-                Patience::For(timeout) if start.elapsed() >= timeout => {
-                    let message = format!(
-                        "timed out after {} of waiting for {amount}{}",
-                        words::span(start.elapsed()),
-                        obstacles()
-                    );
-                    return Err(Error::with(Exit::TimedOut, message));
-                }
-                Patience::For(_) => match shown_place.replace(place) {
-                    None => output::say(format_args!(
-                        "waiting for {amount}, number {place} in the queue{}",
-                        obstacles()
-                    )),
-                    Some(shown) if shown != place => {
-                        output::say(format_args!("number {place} in the queue"))
-                    }
-                    Some(_) => {}
-                },
+            let obstacles = || admission.obstacles(&headroom, &verdict, &ahead);
+            let refuse = |exit, message: String| Err(Error::with(exit, message + &obstacles()));
+            let Some(timeout) = request.timeout else {
+                let message = format!("{amount} does not fit yet; --wait queues for it");
+                return refuse(Exit::NotYet, message);
+            };
+            if start.elapsed() >= timeout {
+                let message = format!("timed out after {} of waiting for {amount}", waited());
+                return refuse(Exit::TimedOut, message);
+            }
+            let position = format!("number {place} in the queue");
+            match shown_place.replace(place) {
+                None => output::say(format!("waiting for {amount}, {position}{}", obstacles())),
+                Some(shown) if shown != place => output::say(position),
+                Some(_) => {}
             }
             // A limit may have been lowered meanwhile.
             admission.check_possible()?;
         }
-        let places_back = if looks < LOOKS_BEFORE_REFUSAL {
-            0
-        } else {
-            ahead.len() as u32
-        };
-        job.wait((POLL * (1 + places_back)).min(SLOWEST_POLL));
+        let places_back = shown_place.map_or(1, |place| place as u32);
+        job.wait((POLL * places_back).min(SLOWEST_POLL));
     }
 }
 
@@ -129,10 +104,8 @@ impl<'d> Admission<'_, 'd> {
     fn check_possible(&self) -> Result {
         let Request { needs, count, .. } = self.request;
         let never = |reason: String| {
-            Err(Error::with(
-                Exit::NeverFits,
-                format_args!("this job can never fit: {reason}"),
-            ))
+            let message = format!("this job can never fit: {reason}");
+            Err(Error::with(Exit::NeverFits, message))
         };
         if needs.len() < *count {
             return never(format!(
@@ -148,13 +121,9 @@ impl<'d> Admission<'_, 'd> {
             .collect();
         if !admission::ever_fits(*count, capacities.iter().copied()) {
             let line = |((device, need), (_, capacity)): (&(&Device, Bytes), &(Bytes, Bytes))| {
-                let cause = self
-                    .job
-                    .never_fits(device.info(), *need)
-                    .filter(|_| *capacity < device.total);
-                let cause = cause.map_or_else(String::new, |refusal| {
-                    format!(", because {}", standing_cause(&refusal))
-                });
+                let refusal = self.job.never_fits(device.info(), *need);
+                let refusal = refusal.filter(|_| *capacity < device.total);
+                let cause = refusal.as_ref().map(standing_cause).unwrap_or_default();
                 format!("\n{device} can give at most {capacity}{cause}")
             };
             let lines: String = needs.iter().zip(&capacities).map(line).collect();
@@ -163,10 +132,10 @@ impl<'d> Admission<'_, 'd> {
         let mut amounts: Vec<_> = needs.iter().map(|(_, need)| *need).collect();
         amounts.sort();
         let least: Bytes = amounts.into_iter().take(*count).sum();
-        let rooms = (*count > 1)
-            .then(|| Rooms::look(self.job, self.devices))
+        let headroom = (*count > 1)
+            .then(|| Headroom::read(self.job, self.devices))
             .flatten();
-        match rooms.as_ref().and_then(Rooms::tightest_total) {
+        match headroom.as_ref().and_then(Headroom::tightest_total) {
             Some((group, total)) if total < least => never(format!(
                 "it needs {least} in all, and {} is limited to {total} over all devices",
                 group.key
@@ -175,28 +144,23 @@ impl<'d> Admission<'_, 'd> {
         }
     }
 
-    /// With the least shortfall that lets the job start.
-    fn decide(&self, rooms: &Rooms, ahead: &[&Waiter]) -> (Verdict, Bytes) {
-        let applicant = |waiter: &&Waiter| rooms.applicant(&waiter.job, &waiter.wish);
+    /// Also returns the least shortfall with which the job can start.
+    fn decide(&self, headroom: &Headroom, ahead: &[&Waiter]) -> (Verdict, Bytes) {
+        let applicant = |waiter: &&Waiter| headroom.applicant(&waiter.job, &waiter.wish);
         let ahead: Vec<_> = ahead.iter().map(applicant).collect();
         let decide = |shortfall| {
-            let own = rooms.own_applicant(&self.request.wish(shortfall));
+            let own = headroom.own_applicant(&self.request.wish(shortfall));
             let verdict = admission::decide(&own, &ahead, self.request.placement);
             (verdict, shortfall)
         };
         let starts = |(verdict, _): &(Verdict, Bytes)| matches!(verdict, Verdict::Start(_));
-        match decide(self.request.slack) {
-            least if starts(&least) => self
-                .request
-                .shortfalls()
-                .map(decide)
-                .find(starts)
-                .unwrap_or(least),
-            refused => refused,
-        }
+        let last_resort = decide(self.request.slack);
+        let mut better = self.request.shortfalls().map(decide);
+        let best = starts(&last_resort).then(|| better.find(starts));
+        best.flatten().unwrap_or(last_resort)
     }
 
-    /// `None` if somebody else got there first.
+    /// Reserves on the chosen devices. Returns `None` if another job got there first.
     fn take(
         &self,
         chosen: &[DeviceId],
@@ -214,52 +178,50 @@ impl<'d> Admission<'_, 'd> {
         Ok(is_taken.then_some(taken))
     }
 
-    fn refusals(&self, rooms: &Rooms) -> Vec<(&'d Device, Refusal)> {
-        let refusal =
-            |(device, need): (&'d Device, Bytes)| Some((device, rooms.refusal(device.id, need)?));
+    fn refusals(&self, headroom: &Headroom) -> Vec<(&'d Device, Refusal)> {
+        let refusal = |(device, need): (&'d Device, Bytes)| {
+            Some((device, headroom.refusal(device.id, need)?))
+        };
         let least = self.request.short_by(self.request.slack);
         least.filter_map(refusal).collect()
     }
 
-    fn ask_for_caches(&self, rooms: &Rooms, at_most: impl Fn(&Refusal) -> Bytes) {
-        let deadline = Instant::now() + CACHE_PATIENCE;
-        for (_, refusal) in self.refusals(rooms) {
+    fn ask_for_caches(&self, headroom: &Headroom, at_most: impl Fn(&Refusal) -> Bytes) {
+        let deadline = Instant::now() + TRIM_TIMEOUT;
+        for (_, refusal) in self.refusals(headroom) {
             if refusal.room + at_most(&refusal) >= refusal.asked {
                 self.job.ask_neighbours(&refusal, deadline);
             }
         }
     }
 
-    /// Lines that say who is in the way, each after a line break.
-    fn obstacles(&self, rooms: &Rooms, verdict: &Verdict, ahead: &[&Waiter]) -> String {
+    /// Says who is in the way. Each line starts with a line break.
+    fn obstacles(&self, headroom: &Headroom, verdict: &Verdict, ahead: &[&Waiter]) -> String {
         let mut lines = String::new();
-        for (device, refusal) in self.refusals(rooms) {
-            let others = neighbours(self.job, self.devices, device.info());
+        for (device, refusal) in self.refusals(headroom) {
+            let others = neighbours::describe(self.job, self.devices, device.info());
             lines += &format!("\n{device} has room for {}: {refusal}", refusal.room);
             lines.extend(others.iter().map(|other| format!("\n  {other}")));
         }
         if let Verdict::Behind(place) = verdict {
             let Waiter { job, wish, .. } = ahead[*place];
-            lines += &format!(
-                "\nwhat room there is goes first to {}, which waits for {}",
-                words::process(&job.command, job.pid, Some(job.user)),
-                words::wish(
-                    wish.count as usize,
-                    wish.candidates.iter().map(|(_, need)| *need)
-                )
-            );
+            let who = words::process(&job.command, job.pid, Some(job.user));
+            let amounts = wish.candidates.iter().map(|(_, need)| *need);
+            let needs = words::needs(wish.count as usize, amounts);
+            lines += &format!("\nthe free memory goes first to {who}, which waits for {needs}");
         }
         lines
     }
 }
 
-/// A refusal on the empty machine, where nothing is held.
+/// Explains a refusal that would stand even on the empty machine.
 fn standing_cause(refusal: &Refusal) -> String {
+    let Refusal { group, limit, .. } = refusal;
     match refusal.promised {
-        Bytes::ZERO if refusal.limit == refusal.device.total => {
-            "other groups' limits and guarantees leave no more".into()
+        Bytes::ZERO if *limit == refusal.device.total => {
+            ", because other groups' limits and guarantees leave no more".into()
         }
-        Bytes::ZERO => format!("{} is limited to {}", refusal.group, refusal.limit),
-        promised => format!("{promised} is guaranteed to other groups"),
+        Bytes::ZERO => format!(", because {group} is limited to {limit}"),
+        promised => format!(", because {promised} is guaranteed to other groups"),
     }
 }

@@ -1,11 +1,10 @@
 //! The flags of `cuota run`, and the request that they add up to.
 
-use super::request::{PAGE, Patience, Request};
+use super::request::{PAGE, Request};
 use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Exit, Result};
 use crate::occupancy::IDLE_USE;
-use cuota_ledger::settings::parse;
-use cuota_ledger::{GroupPath, Limit, PoolMode};
+use cuota_config::{GroupPath, Limit, PoolMode, parse};
 use cuota_policy::Bytes;
 use cuota_policy::admission::Placement;
 use std::ffi::OsString;
@@ -28,7 +27,7 @@ pub struct Args {
     /// The group to run in, such as lab/training
     #[arg(long, value_name = "PATH")]
     pub(super) group: Option<GroupPath>,
-    /// native, movable or off
+    /// The pool: native, movable or off
     #[arg(long)]
     pub(super) pool: Option<PoolMode>,
     /// At the end, print the peak use, the refusals and the driver calls saved
@@ -36,12 +35,8 @@ pub struct Args {
     pub(super) summary: bool,
 
     /// Keep this much for the job, from before it starts until it ends
-    #[arg(
-        long,
-        value_name = "SIZE",
-        group = "reservation",
-        help_heading = "Reserving"
-    )]
+    #[arg(long, value_name = "SIZE", group = "reservation")]
+    #[arg(help_heading = "Reserving")]
     reserve: Option<Limit>,
     /// Reserve this part of a device: 1/4, 0.25 or 25%
     #[arg(long, value_name = "PART", group = "reservation", value_parser = part, help_heading = "Reserving")]
@@ -60,12 +55,8 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Placing")]
     gpus: Option<u32>,
     /// Use these devices, or N of them with --gpus: numbers as in `cuota status`, or UUID prefixes
-    #[arg(
-        long,
-        value_name = "GPU",
-        value_delimiter = ',',
-        help_heading = "Placing"
-    )]
+    #[arg(long, value_name = "GPU", value_delimiter = ',')]
+    #[arg(help_heading = "Placing")]
     device: Vec<String>,
     /// Choose the fullest device that has room, not the emptiest
     #[arg(long, requires = "reservation", help_heading = "Placing")]
@@ -89,11 +80,8 @@ impl Args {
         let candidates = self.candidates(devices)?;
         let named = (!self.device.is_empty()).then_some(candidates.len());
         let count = self.gpus.map(|count| count as usize).or(named).unwrap_or(1);
-        let reserve = self
-            .reserve
-            .clone()
-            .map(|reserve| devices::bind(reserve, "--reserve", &devices.infos()));
-        let reserve = reserve.transpose()?;
+        let bind = |reserve| devices::bind(reserve, "--reserve", &devices.infos());
+        let reserve = self.reserve.clone().map(bind).transpose()?;
         if reserve.as_ref().is_some_and(|reserve| !reserve.is_set()) {
             return Err(usage(
                 "--reserve takes an amount, as in --reserve 20GiB; --share 1/1 is a whole device"
@@ -115,16 +103,11 @@ impl Args {
             needs,
             slack: whole_pages(share.unwrap_or_default().scaled(1, 16)).min(IDLE_USE),
             count,
-            placement: if self.pack {
-                Placement::Pack
-            } else {
-                Placement::Spread
+            placement: match self.pack {
+                true => Placement::Pack,
+                false => Placement::Spread,
             },
-            patience: match self.timeout {
-                Some(timeout) => Patience::For(timeout),
-                None if self.wait => Patience::For(parse::NEVER),
-                None => Patience::None,
-            },
+            timeout: self.timeout.or(self.wait.then_some(parse::NEVER)),
         })
     }
 
@@ -148,16 +131,14 @@ impl Args {
         }
         let mut named = Vec::new();
         for typed in &self.device {
-            let Some(device) = devices
-                .named(typed)
-                .filter(|device| visible.contains(device))
-            else {
+            let found = devices.named(typed);
+            let Some(device) = found.filter(|device| visible.contains(device)) else {
                 let numbers: Vec<_> = visible.iter().map(|device| device.index).collect();
+                let fault =
+                    format!("does not name one of the visible devices, which are {numbers:?}");
                 return Err(Error::with(
                     Exit::NeverFits,
-                    format_args!(
-                        "--device {typed:?} does not name one of the visible devices, which are {numbers:?}"
-                    ),
+                    format!("--device {typed:?} {fault}"),
                 ));
             };
             if !named.contains(&device) {
@@ -176,7 +157,7 @@ fn usage(message: String) -> Error {
     Error::with(Exit::Usage, message)
 }
 
-/// A numerator and a denominator.
+/// Parses a share into a numerator and a denominator.
 fn part(typed: &str) -> std::result::Result<(u64, u64), &'static str> {
     const MILLION: u64 = 1_000_000;
     let millionths = |number: &str, unit: f64| {

@@ -2,11 +2,12 @@
 
 mod admit;
 mod args;
-mod ending;
+mod exit_report;
+mod headroom;
 mod launchers;
+mod neighbours;
 mod program;
 mod request;
-mod rooms;
 mod signals;
 mod watch;
 mod witness;
@@ -16,7 +17,8 @@ pub use args::Args;
 use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Exit, Result};
 use crate::{executable, library, output};
-use cuota_ledger::{DeviceInfo, GroupPath, Job, Limit, Settings, printable};
+use cuota_config::{DeviceInfo, GroupPath, Limit, Settings, printable};
+use cuota_ledger::Job;
 use program::Program;
 use std::io::ErrorKind;
 use std::process::{Command, ExitStatus};
@@ -40,31 +42,28 @@ impl Args {
         signals::exit_on_termination();
         let mut launch = self.prepare().map_err(as_not_started)?;
         let (status, findings) = launch.supervise()?;
-        let ending = ending::Ending::new(&launch, status, findings);
-        ending.explain();
+        let report = exit_report::ExitReport::new(&launch, status, findings);
+        report.explain();
         if self.summary {
-            ending.summarise();
+            report.summarise();
         }
         drop(launch);
         signals::exit_like(status)
     }
 
     fn prepare(&self) -> Result<Launch> {
-        let words: Vec<_> = self
-            .command
-            .iter()
-            .map(|word| word.to_string_lossy().into_owned())
-            .collect();
+        let words = self.command.iter().map(|word| word.to_string_lossy());
+        let words: Vec<_> = words.map(String::from).collect();
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
-        // Before any wait, so that a typing mistake does not cost a place in the queue.
+        // This comes before any wait, so that a typing mistake does not cost a place in the queue.
         executable::locate(&self.command[0]).map_err(|error| cannot_run(&command, error))?;
         let library = library::find()?;
         library::preload(&library, &mut command)?;
         let settings = self.settings(&words)?;
         let paths = launchers::Paths {
             library: &library,
-            state: cuota_ledger::state_path(&settings),
+            state: settings.state_path(),
         };
         launchers::warning(&words, &paths)
             .into_iter()
@@ -82,7 +81,7 @@ impl Args {
                 (max, assignment) = self.place(&job, &find_devices()?, &mut command)?;
                 max
             }
-            Some(max) if max.uses_ordinals() => as_seen(max, &find_devices()?.visible()?)?,
+            Some(max) if max.uses_ordinals() => bind_as_seen(max, &find_devices()?.visible()?)?,
             max => max.unwrap_or_default(),
         };
         job.limit(max.clone())?;
@@ -92,7 +91,7 @@ impl Args {
             command.env("CUOTA_GROUP_MAX", max.to_string());
         }
         command.envs(self.pool.map(|pool| ("CUOTA_POOL", pool.name())));
-        // The program may change directory before it reads a relative one.
+        // The program may change directory before it reads a relative state folder.
         if let (Some(_), Some(folder)) = (std::env::var_os("CUOTA_STATE_DIR"), &settings.state_dir)
         {
             command.env("CUOTA_STATE_DIR", folder);
@@ -106,7 +105,7 @@ impl Args {
         })
     }
 
-    /// Those that the program will have.
+    /// Loads the settings that the program will have.
     fn settings(&self, words: &[String]) -> Result<Settings> {
         if let Some(group) = &self.group {
             // A job started by a job, or in a container with a limit, stays inside that limit.
@@ -138,7 +137,7 @@ impl Args {
         let largest = shares.iter().map(|(_, need)| *need).max();
         let smaller = shares.iter().filter(|(_, need)| Some(*need) < largest);
         let max = match self.max.clone() {
-            Some(max) => as_seen(max, &chosen)?,
+            Some(max) => bind_as_seen(max, &chosen)?,
             None if !request.reserves() => Limit::default(),
             // The program stays limited if it picks a device that it was not given.
             None => Limit::per_device(smaller.map(|(device, need)| (device.id, *need)))
@@ -159,7 +158,7 @@ impl Launch {
             Program::start(&mut self.command).map_err(|error| cannot_run(&self.command, error))?;
         let (job, has_ended) = (&self.job, AtomicBool::new(false));
         std::thread::scope(|threads| {
-            // Without this thread the job only loses its repairs, which is no reason to leave it.
+            // This thread restores the job's entry if the ledger is deleted. The job can run without it.
             _ = std::thread::Builder::new().spawn_scoped(threads, || {
                 while !has_ended.load(Ordering::Acquire) {
                     job.wait(Duration::from_secs(3600));
@@ -178,16 +177,13 @@ impl Launch {
 }
 
 /// The numbers in `--max` are those by which the program knows its devices.
-fn as_seen(max: Limit, seen: &[&Device]) -> Result<Limit> {
+fn bind_as_seen(max: Limit, seen: &[&Device]) -> Result<Limit> {
     let numbered = |(ordinal, device): (u32, &&Device)| DeviceInfo {
         ordinal: Some(ordinal),
         ..device.info()
     };
-    devices::bind(
-        max,
-        "--max",
-        &(0..).zip(seen).map(numbered).collect::<Vec<_>>(),
-    )
+    let known: Vec<_> = (0..).zip(seen).map(numbered).collect();
+    devices::bind(max, "--max", &known)
 }
 
 /// The innermost job that `group` is in, or the root.
@@ -197,12 +193,8 @@ fn enclosing_job(group: &GroupPath) -> GroupPath {
         _ => false,
     };
     let names: Vec<_> = group.names().collect();
-    group.ancestor(
-        names
-            .into_iter()
-            .rposition(is_job)
-            .map_or(0, |place| place + 1),
-    )
+    let innermost = names.into_iter().rposition(is_job);
+    group.ancestor(innermost.map_or(0, |place| place + 1))
 }
 
 fn cannot_run(command: &Command, error: std::io::Error) -> Error {
@@ -215,13 +207,10 @@ fn cannot_run(command: &Command, error: std::io::Error) -> Error {
     }
 }
 
-/// So that cuota's own failure is not taken for the program's.
+/// Gives cuota's own failure a code that is not taken for the program's.
 pub fn as_not_started(error: Error) -> Error {
     match error.exit {
-        Exit::Failure => Error {
-            exit: Exit::NotStarted,
-            ..error
-        },
+        Exit::Failure => Error::with(Exit::NotStarted, error.message),
         _ => error,
     }
 }

@@ -7,22 +7,18 @@ use cuota_policy::Bytes;
 use cuota_policy::admission::Placement;
 use std::time::Duration;
 
-/// The driver hands out memory in these.
+/// The driver hands out memory in pages of this size.
 pub const PAGE: Bytes = Bytes::mib(2);
-
-pub enum Patience {
-    None,
-    For(Duration),
-}
 
 pub struct Request<'a> {
     /// The devices that would do, each with what is needed there, which may be nothing.
     pub needs: Vec<(&'a Device, Bytes)>,
-    /// How much less it takes rather than wait.
+    /// The job accepts this much less rather than wait.
     pub slack: Bytes,
     pub count: usize,
     pub placement: Placement,
-    pub patience: Patience,
+    /// How long the job waits in the queue. With `None` it does not wait.
+    pub timeout: Option<Duration>,
 }
 
 impl<'a> Request<'a> {
@@ -35,7 +31,7 @@ impl<'a> Request<'a> {
         needs.map(move |(device, need)| (*device, *need - shortfall))
     }
 
-    /// From none up to the slack.
+    /// Counts from nothing up to the slack, a page at a time.
     pub fn shortfalls(&self) -> impl Iterator<Item = Bytes> {
         (0..=self.slack.0).step_by(PAGE.0 as usize).map(Bytes)
     }
@@ -49,6 +45,6 @@ impl<'a> Request<'a> {
     }
 
     pub fn amount(&self) -> String {
-        words::wish(self.count, self.needs.iter().map(|(_, need)| *need))
+        words::needs(self.count, self.needs.iter().map(|(_, need)| *need))
     }
 }

@@ -4,9 +4,10 @@
 //! signal blocked, and what is pending for it was sent to more than this process.
 
 use super::signals;
+use rustix::process::Pid;
 use std::process::{Child, Command, Stdio};
 
-/// Not this executable, or `pkill cuota` and `kill $(pidof cuota)` would pass for signals to the group.
+/// The witness is another program, or else `pkill cuota` would look like a signal to the group.
 const IDLE_PROGRAM: &str = "/bin/cat";
 
 /// Bit N - 1 stands for signal N, as in `/proc`.
@@ -23,7 +24,7 @@ impl Signals {
     }
 }
 
-/// It ends when this process does, however that ends, because its input closes.
+/// The witness ends when this process does, however that ends, because its input closes.
 pub struct Witness(Child);
 
 impl Witness {
@@ -35,12 +36,12 @@ impl Witness {
         signals::with_all_blocked(|| command.spawn()).ok().map(Self)
     }
 
-    pub fn pid(&self) -> i32 {
-        self.0.id() as i32
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.0)
     }
 
-    /// What it has been sent since the last call. Only a new process has nothing pending, so the
-    /// old one is replaced, and read again for what came before the new one was there.
+    /// Returns the signals sent to the witness since the last call. Only a new process has nothing
+    /// pending, so the old one is replaced, and then read again for what came in between.
     pub fn take(witness: &mut Option<Self>) -> Signals {
         let pending = |witness: &Option<Self>| witness.as_ref().and_then(Self::pending);
         match pending(witness) {
@@ -56,9 +57,11 @@ impl Witness {
 }
 
 impl Drop for Witness {
-    /// Left as an orphan, it would stay a zombie in a container whose first process reaps none.
+    /// Left as an orphan, the witness would stay a zombie in a container whose first process reaps none.
     fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
+        // Once it has been reaped, its PID may be another process's.
+        if matches!(self.0.try_wait(), Ok(None)) && self.0.kill().is_ok() {
+            _ = self.0.wait();
+        }
     }
 }

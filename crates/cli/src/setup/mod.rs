@@ -6,13 +6,13 @@ mod step;
 use crate::error::{Error, Result};
 use crate::library::{self, list};
 use crate::output;
-use cuota_ledger::Places;
+use cuota_config::Places;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use step::Step;
 
-/// A copy that only root can change, and that outlasts a virtual environment or a home folder.
+/// Only root can change this copy, and it outlasts a virtual environment or a home folder.
 /// AppArmor's base profile lets confined programs load from /usr/lib, and not from /usr/local.
 const LIBRARY: &str = "/usr/lib/cuota/libcuota.so";
 
@@ -31,7 +31,7 @@ pub struct Args {
     /// Make only the shared state folder and a configuration file of comments
     #[arg(long)]
     state_only: bool,
-    /// Have programs count their memory and never be refused
+    /// Count programs' memory, and refuse nothing
     #[arg(long, group = "mode")]
     observe_only: bool,
     /// End --observe-only
@@ -58,15 +58,15 @@ impl Args {
             false => enter(&shown)?,
         };
         let steps = match self.undo {
-            true => undoing(root)?,
-            false => self.installing(root, library.as_deref())?,
+            true => undo_steps(root)?,
+            false => self.install_steps(root, library.as_deref())?,
         };
         if steps.is_empty() {
             return output::line("nothing to change");
         }
         for step in &steps {
             if !self.dry_run {
-                step.take()?;
+                step.apply()?;
             }
             let would = if self.dry_run { "would " } else { "" };
             // A closed pipe must not leave the machine half set up.
@@ -78,30 +78,30 @@ impl Args {
         }
     }
 
-    /// The list comes last, so that no program meets a machine that is half set up.
-    fn installing<'a>(&self, root: &Path, library: Option<&'a [u8]>) -> Result<Vec<Step<'a>>> {
+    /// The list of preloads is changed last, so that no program meets a machine that is half set up.
+    fn install_steps<'a>(&self, root: &Path, library: Option<&'a [u8]>) -> Result<Vec<Step<'a>>> {
         let places = Places::under(root);
         let wanted = (self.observe_only || self.enforce).then_some(self.observe_only);
         let mut steps = Vec::new();
         if !is_shared(&places) || !places.machine_file.exists() {
             steps.push(Step::Share);
         }
-        steps.extend(mode::check_and_change(&places, wanted)?.map(Step::Observe));
+        steps.extend(mode::needed_change(&places, wanted)?.map(Step::Observe));
         if let Some(library) = library {
             if read(&under(root, LIBRARY))? != library {
                 steps.push(Step::Install(library));
             }
-            steps.extend(relisting(root, Some(Path::new(LIBRARY)))?.map(Step::List));
+            steps.extend(edited_preloads(root, Some(Path::new(LIBRARY)))?.map(Step::List));
         }
         Ok(steps)
     }
 }
 
-/// It reads no settings, so that it works whatever is wrong with them.
-fn undoing(root: &Path) -> Result<Vec<Step<'static>>> {
+/// Undoing reads no settings, so that it works whatever is wrong with them.
+fn undo_steps(root: &Path) -> Result<Vec<Step<'static>>> {
     let places = Places::under(root);
     let steps = [
-        relisting(root, None)?.map(Step::Unlist),
+        edited_preloads(root, None)?.map(Step::Unlist),
         under(root, LIBRARY).exists().then_some(Step::Remove),
         mode::is_marked(&places).then_some(Step::Observe(false)),
         is_shared(&places).then_some(Step::Unshare),
@@ -111,7 +111,7 @@ fn undoing(root: &Path) -> Result<Vec<Step<'static>>> {
 
 /// Makes `root` this process's root directory, so that no link in an image leads out of it.
 fn enter(root: &Path) -> Result<&'static Path> {
-    if cuota_ledger::current_user() != 0 {
+    if cuota_config::current_user() != 0 {
         return Err(Error::new(
             "only root can set up the machine; run this with sudo, or add --dry-run",
         ));
@@ -120,15 +120,15 @@ fn enter(root: &Path) -> Result<&'static Path> {
         std::os::unix::fs::chroot(root).map_err(Error::at(root))?;
         std::env::set_current_dir("/")?;
     }
-    // SAFETY: `umask` cannot fail. Every user must be able to reach what is made here.
-    unsafe { libc::umask(0o022) };
+    // Every user must be able to reach what is made here.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     Ok(Path::new("/"))
 }
 
-/// The list's new text, unless it is right already.
-fn relisting(root: &Path, library: Option<&Path>) -> Result<Option<Vec<u8>>> {
+/// Returns the new text of the list of preloads, or `None` if it is right already.
+fn edited_preloads(root: &Path, library: Option<&Path>) -> Result<Option<Vec<u8>>> {
     let text = read(&under(root, list::MACHINE_LIST))?;
-    Ok(Some(list::naming(&text, library)).filter(|edited| *edited != text))
+    Ok(Some(list::with_library(&text, library)).filter(|edited| *edited != text))
 }
 
 fn is_shared(places: &Places) -> bool {
@@ -140,7 +140,7 @@ fn under(root: &Path, absolute: &str) -> PathBuf {
     root.join(absolute.trim_start_matches('/'))
 }
 
-/// A file that is not there is an empty one.
+/// A missing file reads as empty.
 fn read(path: &Path) -> Result<Vec<u8>> {
     match std::fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),

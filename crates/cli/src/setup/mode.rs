@@ -2,10 +2,10 @@
 
 use crate::error::{Error, Result};
 use crate::output;
-use cuota_ledger::{Places, Settings};
+use cuota_config::{Places, Settings};
 use std::path::Path;
 
-/// It goes first in the file, where a key is a default whatever tables follow.
+/// This line goes first in the file, where a key is a default whatever tables follow.
 const LINE: &str = "observe_only = true  # until: sudo cuota setup --enforce";
 
 fn is_ours(line: &str) -> bool {
@@ -16,7 +16,7 @@ pub fn is_marked(places: &Places) -> bool {
     std::fs::read_to_string(&places.machine_file).is_ok_and(|text| text.lines().any(is_ours))
 }
 
-/// The file's text, with or without the line.
+/// Returns the file's text, with or without the line.
 pub fn edited(file: &Path, on: bool) -> Result<String> {
     let text =
         String::from_utf8(super::read(file)?).map_err(|_| by_hand(file, "is not UTF-8", on))?;
@@ -25,15 +25,15 @@ pub fn edited(file: &Path, on: bool) -> Result<String> {
     Ok(if on { format!("{LINE}\n{rest}") } else { rest })
 }
 
-/// `wanted`, if that is a change. A mistake in the file is an error here, because it would
+/// Returns `wanted` if that is a change. A mistake in the file is an error here, because it would
 /// otherwise fail every CUDA program on the machine.
-pub fn check_and_change(places: &Places, wanted: Option<bool>) -> Result<Option<bool>> {
+pub fn needed_change(places: &Places, wanted: Option<bool>) -> Result<Option<bool>> {
     let file = &places.machine_file;
     let now = Settings::resolve(places.clone(), &[], &[])?.observe_only;
     let Some(on) = wanted.filter(|on| *on != now) else {
         return Ok(None);
     };
-    // The file's own word on the matter would clash with the line, or outlast it.
+    // Another setting of the mode in the file would clash with the line, or remain after its removal.
     let text = edited(file, false)?.to_lowercase().replace('-', "_");
     let mut defaults = true;
     for line in text.lines().map(str::trim) {

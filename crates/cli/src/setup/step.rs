@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::library::list::MACHINE_LIST;
 use crate::library::store;
 use crate::output;
-use cuota_ledger::Places;
+use cuota_config::Places;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
@@ -18,7 +18,7 @@ pub enum Step<'a> {
     Observe(bool),
     Install(&'a [u8]),
     Remove,
-    /// Each with the list's new text.
+    /// These two hold the new text of the list of preloads.
     List(Vec<u8>),
     Unlist(Vec<u8>),
 }
@@ -45,8 +45,8 @@ impl Step<'_> {
         }
     }
 
-    /// On the machine whose root directory is this process's.
-    pub fn take(&self) -> Result {
+    /// Makes the change under this process's root directory.
+    pub fn apply(&self) -> Result {
         let (root, library, list) = (Path::new("/"), Path::new(LIBRARY), Path::new(MACHINE_LIST));
         let folder = library.parent().unwrap_or(root);
         let places = Places::under(root);
@@ -65,7 +65,7 @@ impl Step<'_> {
                 .map_err(Error::at(library)),
             Self::Remove => {
                 fs::remove_file(library).map_err(Error::at(library))?;
-                // It stays if somebody has put other files in it.
+                // The folder stays if somebody has put other files in it.
                 _ = fs::remove_dir(folder);
                 Ok(())
             }
@@ -96,7 +96,7 @@ fn install(path: &Path, library: &[u8]) -> io::Result<()> {
         .env_clear()
         .env("LD_PRELOAD", &draft)
         .env("LD_BIND_NOW", "1")
-        // Pipes throughout, because an image may have no /dev/null.
+        // All three streams are pipes, because an image may have no /dev/null.
         .stdin(std::process::Stdio::piped())
         .output();
     match trial {

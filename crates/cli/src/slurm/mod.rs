@@ -2,10 +2,10 @@
 
 mod shards;
 
-use crate::devices::{self, Devices};
+use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Result};
 use crate::{library, output};
-use cuota_ledger::{DeviceInfo, Limit, printable};
+use cuota_config::{DeviceInfo, Limit, printable};
 use shards::{Allocation, Share};
 use std::ffi::OsString;
 use std::process::Command;
@@ -22,7 +22,7 @@ const GROUPS: &str = "slurm/job-";
   /usr/bin/cuota slurm-prolog  in a task prolog that you have already")]
 pub struct Args {}
 
-/// The command line. `TaskProlog` takes no arguments, so there the subcommand is understood.
+/// Returns the command line. Slurm's `TaskProlog` can take no arguments, so the subcommand is added here.
 pub fn arguments() -> Vec<OsString> {
     let mut words: Vec<_> = std::env::args_os().collect();
     if words.len() == 1 && variable("SLURM_SCRIPT_CONTEXT").is_ok_and(|is| is == "prolog_task") {
@@ -69,7 +69,8 @@ fn lines_for(job: &str) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// The job's on this node. The environment has only the step's, and not how many make a GPU.
+/// Asks for the job's shares on this node. The environment gives only the step's shards, and not
+/// how many of them make a GPU.
 fn shares_of(job: &str) -> Result<Vec<Share>> {
     let node = variable("SLURMD_NODENAME")?;
     let report = scontrol(&["--details", "show", "job", job])?;
@@ -110,35 +111,26 @@ fn limit(shares: &[Share]) -> Result<Limit> {
     let devices = Devices::find()?;
     let seen = devices.visible()?;
     if seen.len() != numbers.split(',').count() {
-        // There is no telling which is which, and too high a limit does less harm than too low.
+        // The numbers cannot be matched to devices, and too high a limit does less harm than too low.
         return everywhere;
     }
-    let known = numbers
-        .split(',')
-        .zip(seen)
-        .map(|(number, device)| DeviceInfo {
-            ordinal: number.parse().ok(),
-            ..device.info()
-        });
-    let known: Vec<_> = known.collect();
+    let numbered = |(number, device): (&str, &Device)| DeviceInfo {
+        ordinal: number.parse().ok(),
+        ..device.info()
+    };
+    let known: Vec<_> = numbers.split(',').zip(seen).map(numbered).collect();
     let entries = shares
         .iter()
         .filter(|share| known.iter().any(|device| device.ordinal == Some(share.gpu)))
         .map(|share| format!("{}={}%", share.gpu, share.percent));
-    devices::bind(
-        parse(entries.collect::<Vec<_>>().join(","))?,
-        "Slurm",
-        &known,
-    )
+    let limit = parse(entries.collect::<Vec<_>>().join(","))?;
+    devices::bind(limit, "Slurm", &known)
 }
 
 fn variable(name: &str) -> Result<String> {
     let value = std::env::var(name).ok().filter(|value| !value.is_empty());
-    value.ok_or_else(|| {
-        Error::new(format_args!(
-            "{name} is not set; this command is for Slurm's TaskProlog"
-        ))
-    })
+    let missing = || format!("{name} is not set; this command is for Slurm's TaskProlog");
+    value.ok_or_else(|| Error::new(missing()))
 }
 
 fn scontrol(arguments: &[&str]) -> Result<String> {

@@ -47,7 +47,7 @@ fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
         .find_map(|word| word.strip_prefix(key))
 }
 
-/// The entries for one resource. `None` if one cannot be read.
+/// Returns the entries for one resource, or `None` if one of them cannot be read.
 fn counts<'a>(list: &'a str, name: &str) -> Option<Vec<Count<'a>>> {
     let mut is_in_detail = false;
     let entries = list.split(|letter| {
@@ -92,14 +92,14 @@ impl<'a> Allocation<'a> {
 }
 
 impl Count<'_> {
-    /// Takes the shards in `scontrol show node` to be spread evenly over the GPUs of their kind.
+    /// Assumes that the shards in `scontrol show node` are spread evenly over the GPUs of their kind.
     pub fn on_node(&self, report: &str) -> Option<Vec<Share>> {
         let total = |name| {
             let entries = counts(field(report, "Gres=")?, name)?.into_iter();
             let alike = entries.filter(|entry| self.kind.is_none() || entry.kind == self.kind);
             Some(alike.map(|entry| entry.count).sum::<f64>())
         };
-        // Those releases give a job its shards from one GPU.
+        // The releases that use this form give a job its shards from one GPU.
         let gpu = self.detail.strip_prefix("IDX:")?.parse().ok()?;
         let gpus = total("gpu").filter(|gpus| *gpus > 0.0)?;
         Some(vec![Share::new(gpu, self.count * gpus, total("shard")?)?])

@@ -4,7 +4,7 @@ mod view;
 
 use crate::error::{Error, Exit, Result};
 use crate::report::Source;
-use cuota_ledger::settings::parse;
+use cuota_config::parse;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use view::View;
 
-/// The shortest interval, and how soon a signal is noticed.
+/// This is the shortest interval, and also the longest wait before a signal is noticed.
 const TICK: Duration = Duration::from_millis(100);
 
 /// Watch devices, groups, processes and the queue, live
@@ -35,14 +35,12 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result {
         if !std::io::stdout().is_terminal() {
-            return Err(Error::with(
-                Exit::Usage,
-                "top needs a terminal; `cuota status` prints the same once",
-            ));
+            let message = "top needs a terminal; `cuota status` prints the same once";
+            return Err(Error::with(Exit::Usage, message));
         }
         let source = Source::open()?;
-        // Dying of these would leave the terminal raw. `SIGHUP` must kill: there is no terminal
-        // left then, and reading keys from it never returns.
+        // These signals would leave the terminal in raw mode. `SIGHUP` must still kill, because
+        // reading keys from a terminal that has gone never returns.
         let is_over = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, Arc::clone(&is_over))?;
@@ -51,7 +49,7 @@ impl Args {
         let outcome = watch(&mut terminal, &source, self.interval.max(TICK), &is_over);
         let restored = ratatui::try_restore();
         if restored.is_err() {
-            // Its destructor would panic on complaining to a terminal that is gone.
+            // Its destructor would print an error to the terminal that has gone, and panic.
             std::mem::forget(terminal);
         }
         outcome.and(Ok(restored?))

@@ -1,8 +1,8 @@
 //! What `cuota top` draws. Each part of a bar has its own character, so colour is never needed.
 
-use crate::report::{Device, Report, tables};
+use crate::report::{Device, Report, columns};
 use crate::table::cut;
-use cuota_ledger::printable;
+use cuota_config::printable;
 use cuota_policy::{Bytes, pressure::Pressure};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
@@ -33,7 +33,7 @@ enum Order {
 #[derive(Default)]
 pub struct View {
     report: Report,
-    /// Memory in use by UUID, newest first.
+    /// Each device's readings of memory in use, by its UUID. The newest comes first.
     history: HashMap<String, VecDeque<Bytes>>,
     order: Order,
     first_line: usize,
@@ -76,12 +76,8 @@ impl View {
         let below = (lines.len() - self.first_line).saturating_sub(self.height);
         frame.render_widget(Paragraph::new(lines.split_off(self.first_line)), body);
 
-        let more = if below > 0 {
-            format!("  ↓ {below} more")
-        } else {
-            String::new()
-        };
-        let keys = format!("q quit  s sort: {order}{more}");
+        let mut keys = format!("q quit  s sort: {order}");
+        keys.extend((below > 0).then(|| format!("  ↓ {below} more")));
         let legend = PARTS.map(|(mark, name, colour)| {
             [format!("  {mark}").fg(colour), format!(" {name}").into()]
         });
@@ -92,7 +88,7 @@ impl View {
         frame.render_widget(Span::from(keys).dim(), foot);
     }
 
-    /// Returns the order's name.
+    /// Sorts the processes, and returns the name of their order.
     fn sort(&mut self) -> &'static str {
         let processes = &mut self.report.processes;
         let longest = |seconds: f64| Reverse((seconds * 1e3) as u64);
@@ -121,10 +117,10 @@ impl View {
             lines.extend([
                 title(device, width),
                 bar(device, width),
-                self.past(device, width),
+                self.history_line(device, width),
             ]);
         }
-        for (heading, table) in tables::sections(&self.report) {
+        for (heading, table) in columns::sections(&self.report) {
             let mut rows = table.lines(Some(width)).into_iter();
             let titles = format!("{:width$}", rows.next().unwrap_or_default());
             lines.extend([
@@ -137,13 +133,11 @@ impl View {
         lines
     }
 
-    /// One column for each reading, the newest on the right.
-    fn past(&self, device: &Device, width: usize) -> Line<'static> {
+    /// Draws one column for each reading, with the newest on the right.
+    fn history_line(&self, device: &Device, width: usize) -> Line<'static> {
         let level = |used: &Bytes| {
-            let eighths = used
-                .0
-                .saturating_mul(8)
-                .div_ceil(device.total_bytes.0.max(1));
+            let total = device.total_bytes.0.max(1);
+            let eighths = used.0.saturating_mul(8).div_ceil(total);
             LEVELS[eighths.min(8) as usize]
         };
         let readings = self.history[&device.at.uuid].iter().take(width).rev();
@@ -153,23 +147,20 @@ impl View {
     }
 }
 
-/// As much as fits, in the order of what matters.
+/// The most important parts come first, and those that do not fit are left out.
 fn title(device: &Device, width: usize) -> Line<'static> {
     let colour = match device.pressure {
         Pressure::Low => Color::Reset,
         Pressure::Moderate => Color::Yellow,
         _ => Color::Red,
     };
+    let name = printable(device.name.as_deref().unwrap_or_default());
     let parts = [
         format!("GPU {}", device.at.label()).bold(),
         format!("  {} of {} used", device.used_bytes, device.total_bytes).into(),
         format!(", {} available", device.available_bytes).into(),
         format!(", pressure {}", device.pressure.name()).fg(colour),
-        format!(
-            "  {}",
-            printable(device.name.as_deref().unwrap_or_default())
-        )
-        .dim(),
+        format!("  {name}").dim(),
     ];
     let mut used = 0;
     let fits = |part: &Span| {
@@ -189,11 +180,8 @@ fn bar(device: &Device, width: usize) -> Line<'static> {
     ];
     let mut drawn = 0;
     let part = |(end, (mark, _, colour)): (Bytes, (&str, &str, Color))| {
-        let column = end
-            .min(total)
-            .0
-            .saturating_mul(width as u64)
-            .div_ceil(total.0.max(1)) as usize;
+        let scaled = end.min(total).0.saturating_mul(width as u64);
+        let column = scaled.div_ceil(total.0.max(1)) as usize;
         let length = column.saturating_sub(drawn);
         drawn += length;
         mark.repeat(length).fg(colour)
@@ -230,7 +218,7 @@ mod tests {
                 ..Report::default()
             });
         }
-        assert_eq!(view.past(&device(8), 3).to_string(), "▂▄█");
+        assert_eq!(view.history_line(&device(8), 3).to_string(), "▂▄█");
         for size in 0..8 {
             view.scroll_by(isize::MAX);
             Terminal::new(TestBackend::new(size, size))

@@ -1,31 +1,27 @@
-//! What is said once the program has ended.
+//! Explains a failure, and prints the summary, once the program has ended.
 
-use super::Launch;
 use super::watch::Findings;
+use super::{Launch, neighbours};
 use crate::devices::Devices;
-use crate::{occupancy, output, procfs, words};
-use cuota_ledger::{
-    DeviceInfo, EventKind, History, Job, Observer, Snapshot, current_user, printable,
-};
+use crate::{output, words};
+use cuota_config::{current_user, printable};
+use cuota_ledger::{EventKind, History, Observer, Snapshot};
 use cuota_policy::{Bytes, DeviceId};
 use std::cell::LazyCell;
 use std::ffi::CStr;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-/// Past this many, neighbours are only counted.
-const NAMED: usize = 8;
-
-pub struct Ending<'a> {
+pub struct ExitReport<'a> {
     launch: &'a Launch,
     status: ExitStatus,
     totals: Vec<(DeviceId, History)>,
     findings: Findings,
-    /// A job that ends well loads no driver.
+    /// The driver is loaded only if there is something to report.
     devices: LazyCell<Devices>,
 }
 
-impl<'a> Ending<'a> {
+impl<'a> ExitReport<'a> {
     pub(super) fn new(launch: &'a Launch, status: ExitStatus, findings: Findings) -> Self {
         let devices = LazyCell::<Devices>::new(|| Devices::find().unwrap_or_default());
         Self {
@@ -37,13 +33,9 @@ impl<'a> Ending<'a> {
         }
     }
 
-    /// Speaks if the program died by a signal, or failed after a refusal.
+    /// Prints a report if the program died by a signal, or failed after a refusal.
     pub fn explain(&self) {
-        let refusals = self
-            .totals
-            .iter()
-            .map(|(_, history)| history.refusals)
-            .sum();
+        let refusals = self.totals.iter().map(|(_, on)| on.refusals).sum();
         let used = self
             .totals
             .iter()
@@ -59,39 +51,27 @@ impl<'a> Ending<'a> {
                 return unsaid.into_iter().for_each(output::warn);
             }
             Some(signal) => format!("was killed by signal {signal} ({})", signal_name(signal)),
-            None => format!(
-                "exited with status {}",
-                self.status.code().unwrap_or_default()
-            ),
+            None => format!("exited with status {}", self.status.code().unwrap_or(0)),
         };
         let program = printable(&self.launch.command.get_program().to_string_lossy());
-        let mut lines = vec![match refusals {
-            0 => format!(
-                "{} {how}; cuota had refused it nothing, and kills no job",
-                words::command(&program)
-            ),
-            _ => format!(
-                "{} {how} after {} of GPU memory",
-                words::command(&program),
-                words::count(refusals, "refusal")
-            ),
-        }];
-        lines.extend(
-            self.last_refusal()
-                .map(|message| format!("the last: {message}")),
-        );
+        let outcome = match words::count(refusals, "refusal") {
+            _ if refusals == 0 => "; cuota had refused it nothing, and never kills a job".into(),
+            count => format!(" after {count} of GPU memory"),
+        };
+        let mut lines = vec![format!("{} {how}{outcome}", words::command(&program))];
+        let last_refusal = self.last_refusal();
+        lines.extend(last_refusal.map(|message| format!("the last refusal: {message}")));
         lines.extend(wrong_device);
         if self.totals.is_empty() {
-            lines.push(format!(
-                "it had used no GPU memory; its limit was {}",
-                self.launch.max
-            ));
+            let max = &self.launch.max;
+            lines.push(format!("it had used no GPU memory; its limit was {max}"));
         }
         let snapshot = LazyCell::new(|| self.launch.job.snapshot(&self.devices.infos()));
         for (device, history) in &self.totals {
             lines.push(self.peak(&snapshot, *device, history));
             let info = snapshot.devices.iter().find(|known| known.id == *device);
-            let others = info.map(|info| neighbours(&self.launch.job, &self.devices, *info));
+            let others =
+                info.map(|info| neighbours::describe(&self.launch.job, &self.devices, *info));
             match others.unwrap_or_default() {
                 others if others.is_empty() => lines.push("  nobody else is on it".into()),
                 others => lines.extend(others.iter().map(|other| format!("  {other}"))),
@@ -107,84 +87,52 @@ impl<'a> Ending<'a> {
         let snapshot = self.launch.job.snapshot(&self.devices.infos());
         let mut lines = vec!["summary".to_owned()];
         for (device, history) in &self.totals {
-            let History {
-                refusals,
-                calls_served,
-                driver_calls,
-                ..
-            } = *history;
-            lines.push(format!(
-                "{}, {}",
-                self.peak(&snapshot, *device, history),
-                words::count(refusals, "refusal")
-            ));
-            lines.push(format!(
-                "  {} to allocate or free took {}: {} saved",
-                words::count(calls_served, "call"),
-                words::count(driver_calls, "driver call"),
-                calls_served.saturating_sub(driver_calls)
-            ));
+            let peak = self.peak(&snapshot, *device, history);
+            let refusals = words::count(history.refusals, "refusal");
+            let calls = words::count(history.calls_served, "call");
+            let driver_calls = words::count(history.driver_calls, "driver call");
+            let saved = history.calls_served.saturating_sub(history.driver_calls);
+            lines.push(format!("{peak}, {refusals}\n  {calls} to allocate or free took {driver_calls}: {saved} saved"));
         }
         let histories = || self.totals.iter().map(|(_, history)| history);
-        let peak = histories()
-            .map(|history| history.peak)
-            .max()
-            .unwrap_or_default();
+        let peak = histories().map(|history| history.peak.0).max();
+        let peak_mib = peak.unwrap_or(0).div_ceil(Bytes::mib(1).0);
         lines.push(match histories().any(|history| history.refusals > 0) {
             true => "it was refused memory, so it may need more than its peak".into(),
             false if !self.findings.escaped.is_empty() => {
                 "a process of the job ran outside the limit, so it needs more than its peak".into()
             }
-            false => format!(
-                "this run would fit in --max {}MiB",
-                peak.0.div_ceil(Bytes::mib(1).0)
-            ),
+            false => format!("this run would fit in --max {peak_mib}MiB"),
         });
         output::say(lines.join("\n"));
     }
 
-    /// `GPU 0: peak 1 GiB of 2 GiB (the job's limit)`
+    /// Gives `GPU 0: peak 1 GiB of 2 GiB (the job's limit)`
     fn peak(&self, snapshot: &Snapshot, device: DeviceId, history: &History) -> String {
         let limit = self.tightest(snapshot, device);
         let limit = limit.map_or_else(String::new, |(limit, whose)| {
             format!(" of {limit} ({whose})")
         });
-        format!(
-            "{}: peak {}{limit}",
-            self.devices.label(device),
-            history.peak
-        )
+        let device = self.devices.label(device);
+        format!("{device}: peak {}{limit}", history.peak)
     }
 
     /// The smallest limit on the job, and whose it is.
     fn tightest(&self, snapshot: &Snapshot, device: DeviceId) -> Option<(Bytes, String)> {
-        let at = snapshot
-            .devices
-            .iter()
-            .position(|known| known.id == device)?;
+        let at = snapshot.devices.iter().position(|info| info.id == device)?;
         let (info, own) = (&snapshot.devices[at], self.launch.job.group());
-        let groups = snapshot
-            .groups
-            .iter()
-            .rev()
-            .filter(|group| group.key.covers(current_user(), own));
-        let of_groups = groups.filter_map(|group| {
-            let limit = group.devices[at]
-                .max
-                .into_iter()
-                .chain(group.total_max)
-                .min()?;
+        let groups = snapshot.groups.iter().rev();
+        let enclosing = groups.filter(|group| group.key.covers(current_user(), own));
+        let of_groups = enclosing.filter_map(|group| {
+            let limits = [group.devices[at].max, group.total_max];
+            let limit = limits.into_iter().flatten().min()?;
             Some(match group.key.path == *own {
                 true => (limit, "the job's limit".into()),
                 false => (limit, format!("the limit of {}", group.key)),
             })
         });
-        let of_process = self
-            .launch
-            .settings
-            .max
-            .for_device(info)
-            .map(|max| (max, "CUOTA_MAX".into()));
+        let of_process = self.launch.settings.max.for_device(info);
+        let of_process = of_process.map(|max| (max, "CUOTA_MAX".into()));
         let of_device = (info.total, "the whole device".into());
         of_groups
             .chain(of_process)
@@ -192,7 +140,7 @@ impl<'a> Ending<'a> {
             .min_by_key(|(limit, _)| *limit)
     }
 
-    /// The program may have thrown its standard error away.
+    /// Reads the refusal from the ledger's events, because the program may have discarded its standard error.
     fn last_refusal(&self) -> Option<String> {
         let events = Observer::open(&self.launch.settings).ok()?.events();
         let mut own = events
@@ -202,27 +150,6 @@ impl<'a> Ending<'a> {
         // Its list of neighbours would repeat the one that follows it here.
         Some(message.split("; also on the device").next()?.into())
     }
-}
-
-/// Everybody else on the device, members first, a line each.
-pub fn neighbours(job: &Job, devices: &Devices, device: DeviceInfo) -> Vec<String> {
-    let mut members = job.neighbours(device);
-    for member in &mut members {
-        member.command = words::command(&member.command).into();
-    }
-    let mut lines: Vec<_> = members.iter().map(ToString::to_string).collect();
-    let outsiders = occupancy::outsiders(&job.snapshot(&[device]), devices);
-    for (_, other) in outsiders.into_iter().filter(|(id, _)| *id == device.id) {
-        let command = procfs::command_line(other.pid).unwrap_or_else(|| "a program".into());
-        let amount = other.used.map_or("memory".into(), |used| used.to_string());
-        let who = words::process(&command, Some(other.pid), procfs::owner(other.pid));
-        lines.push(format!("{who} holds {amount} outside cuota"));
-    }
-    if lines.len() > NAMED + 1 {
-        let rest = lines.split_off(NAMED);
-        lines.push(format!("and {} more; see `cuota status`", rest.len()));
-    }
-    lines
 }
 
 fn signal_name(signal: i32) -> String {

@@ -1,12 +1,10 @@
-//! `cuota trim`, `compact`, `suspend` and `resume`: ask running processes to act, and say what came of it.
+//! `cuota trim`, `compact`, `suspend` and `resume`: ask running processes to act, and report the result.
 
 use crate::error::{Error, Result};
 use crate::words::{self, Obstacle};
 use crate::{group, output, settings};
-use cuota_ledger::settings::parse;
-use cuota_ledger::{
-    Answer, Observer, Outcome, PoolMode, Request, Snapshot, Target, Usage, printable,
-};
+use cuota_config::{GroupKey, PoolMode, parse, printable};
+use cuota_ledger::{Answer, MemberReport, Observer, Outcome, Request, Snapshot, Target, Usage};
 use cuota_policy::Bytes;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::time::Duration;
@@ -77,12 +75,9 @@ impl Args {
 
     fn target(&self, snapshot: &Snapshot) -> Result<Target> {
         if let Ok(pid) = self.target.trim().parse() {
-            let member = snapshot
-                .members
-                .iter()
-                .find(|member| member.pid == Some(pid));
-            return match member {
-                Some(job) if job.is_job => Ok(Target::Exact(cuota_ledger::GroupKey {
+            let mut members = snapshot.members.iter();
+            return match members.find(|member| member.pid == Some(pid)) {
+                Some(job) if job.is_job => Ok(Target::Exact(GroupKey {
                     owner: Some(job.user),
                     path: job.group.clone(),
                 })),
@@ -93,22 +88,14 @@ impl Args {
             };
         }
         let name = group::canonical_name(&self.target)?;
-        let named = |name: &str| snapshot.groups.iter().find(|group| group.name == name);
-        let same_path = || {
-            snapshot
-                .groups
-                .iter()
-                .find(|group| group.key.path.as_str() == name)
-        };
-        match named(&name)
-            .or_else(|| named(&group::own_name(&name)))
-            .or_else(same_path)
-        {
+        let groups = || snapshot.groups.iter();
+        let named = |name: &str| groups().find(|group| group.name == name);
+        let same_path = || groups().find(|group| group.key.path.as_str() == name);
+        let found = named(&name).or_else(|| named(&group::own_name(&name)));
+        match found.or_else(same_path) {
             Some(group) if name.starts_with('@') => Ok(Target::Exact(group.key.clone())),
             Some(group) => Ok(Target::Group(group.key.path.clone())),
-            None => Err(Error::new(format_args!(
-                "there is no group \"{name}\"; see `cuota group list`"
-            ))),
+            None => Err(group::unknown(&name)),
         }
     }
 }
@@ -121,24 +108,20 @@ fn show_progress(
     request: Request,
     is_over: impl Fn() -> bool,
 ) {
-    let is_asked = |member: &&cuota_ledger::MemberReport| match target {
+    let is_asked = |member: &&MemberReport| match target {
         Target::Pid(pid) => member.pid == Some(*pid),
         Target::Group(path) => path.contains(&member.group),
         Target::Exact(group) => group.covers(member.user, &member.group),
     };
     let sum = |snapshot: &Snapshot, figure: fn(&Figures) -> Bytes| {
         let asked = before.members.iter().filter(is_asked);
-        asked
-            .map(|member| figure(&Figures::of(snapshot, member.id)))
-            .sum::<Bytes>()
-            .0
+        let each = asked.map(|member| figure(&Figures::of(snapshot, member.id)).0);
+        each.sum::<u64>()
     };
     let on_host = sum(before, |figures| figures.evicted);
+    let evictable = sum(before, |figures| figures.evictable);
     let (verb, length) = match request {
-        Request::Suspend => (
-            "moving to the host",
-            sum(before, |figures| figures.evictable),
-        ),
+        Request::Suspend => ("moving to the host", evictable),
         Request::Resume => ("moving back", on_host),
         _ => return,
     };
@@ -147,11 +130,8 @@ fn show_progress(
         .with_style(style.expect("the template is valid"))
         .with_prefix(verb);
     while !is_over() {
-        bar.set_position(
-            sum(&observer.snapshot(&[]), |figures| figures.evicted)
-                .abs_diff(on_host)
-                .min(length),
-        );
+        let now = sum(&observer.snapshot(&[]), |figures| figures.evicted);
+        bar.set_position(now.abs_diff(on_host).min(length));
         std::thread::sleep(PROGRESS_PERIOD);
     }
     bar.finish_and_clear();
@@ -178,7 +158,7 @@ impl Figures {
     }
 }
 
-/// What happened to one process, or why it did not.
+/// Describes what one process did, or why it could not.
 fn outcome(
     request: Request,
     answer: &Answer,
@@ -196,9 +176,9 @@ fn outcome(
     match (answer.outcome, request) {
         (Outcome::Gone, _) => Ok("it has ended".into()),
         (Outcome::NoAnswer, _) => {
-            Err("no answer in time; it may be stopped, or still at work".into())
+            Err("no answer in time; it may be stopped, or still working on the request".into())
         }
-        (Outcome::NotAllowed, _) => Err("only its own user or root may ask that".into()),
+        (Outcome::NotAllowed, _) => Err("only its own user or root may ask for that".into()),
         (_, Request::Trim | Request::Evict { .. }) if is_done => {
             Ok(format!("gave back {freed}, holds {held}"))
         }
@@ -249,7 +229,7 @@ fn outcome(
     }
 }
 
-/// Lines that account for what a suspended process still holds.
+/// Returns lines that account for what a suspended process still holds.
 fn staying(held: Bytes, figures: &Figures, reason: &str) -> String {
     let parts = [
         (

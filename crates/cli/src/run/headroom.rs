@@ -1,76 +1,61 @@
-//! Reads from one snapshot of the ledger what admission needs to know of each job in the queue.
+//! Works out, from one snapshot of the ledger, how much room each job in the queue has under each limit.
 
 use crate::devices::Devices;
-use crate::occupancy::Occupancy;
+use crate::occupancy::{DeviceUse, Occupancy};
 use crate::procfs;
 use cuota_ledger::{Cause, GroupReport, Job, MemberReport, Refusal, Snapshot, Waiter, Wish};
 use cuota_policy::admission::{Applicant, Bound, Candidate};
 use cuota_policy::{Bytes, DeviceId};
 
 /// A waiter looks for room several times a second, so one that has not for this long is not running.
-const SILENCE: std::time::Duration = std::time::Duration::from_secs(10);
+const WAITER_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
-pub struct Rooms {
+pub struct Headroom {
     snapshot: Snapshot,
-    /// What programs outside cuota hold, on each of the snapshot's devices.
-    outside: Vec<Bytes>,
-    /// This job.
+    devices: Vec<DeviceUse>,
+    /// The entry of this process's own job.
     own: MemberReport,
 }
 
-/// A bound, and the same in the words of a refusal.
-struct Limited {
+/// One limit on a job, both as admission sees it and as a refusal would explain it.
+struct Constraint {
     bound: Bound,
     refusal: Refusal,
 }
 
-impl Rooms {
-    /// `None` while the ledger does not show the job, as just after it was deleted.
-    pub fn look(job: &Job, devices: &Devices) -> Option<Self> {
+impl Headroom {
+    /// Returns `None` while the ledger does not show the job, as it may just after its files were deleted.
+    pub fn read(job: &Job, devices: &Devices) -> Option<Self> {
         let Occupancy { snapshot, devices } = Occupancy::read(devices, |infos| job.snapshot(infos));
-        let outside = devices
-            .iter()
-            .map(|device| device.outside.unwrap_or_default())
-            .collect();
         let is_own = |member: &&MemberReport| member.is_job && member.group == *job.group();
         let own = snapshot.members.iter().find(is_own)?.clone();
         Some(Self {
             snapshot,
-            outside,
+            devices,
             own,
         })
     }
 
     /// The waiters in front of this job. One that is stopped keeps its place, but no room.
     pub fn ahead(&self) -> Vec<&Waiter> {
-        let ahead = self
-            .snapshot
-            .queue
-            .iter()
-            .take_while(|waiter| waiter.job.id != self.own.id);
-        // In another PID namespace, or frozen with its container, it shows only by falling silent.
-        let is_silent = |waiter: &Waiter| {
-            waiter
-                .last_seen
-                .elapsed()
-                .is_ok_and(|since| since > SILENCE)
+        let is_ahead = |waiter: &&Waiter| waiter.job.id != self.own.id;
+        // A waiter in another PID namespace, or frozen with its container, can only be seen to stop polling.
+        let is_running = |waiter: &&Waiter| {
+            waiter.last_seen.elapsed().unwrap_or_default() <= WAITER_TIMEOUT
+                && !waiter.job.pid.is_some_and(procfs::is_stopped)
         };
-        ahead
-            .filter(|waiter| !waiter.job.pid.is_some_and(procfs::is_stopped) && !is_silent(waiter))
-            .collect()
+        let ahead = self.snapshot.queue.iter().take_while(is_ahead);
+        ahead.filter(is_running).collect()
     }
 
-    /// Whether a job has been charged for a reservation and has not left the queue, so shows twice.
+    /// Whether a job has been charged for a reservation and is still in the queue, so that it counts twice.
     pub fn is_changing(&self) -> bool {
-        let mut seats = self
-            .snapshot
-            .queue
-            .iter()
-            .flat_map(|waiter| &waiter.job.seats);
-        seats.any(|seat| seat.held > Bytes::ZERO)
+        let queue = self.snapshot.queue.iter();
+        let mut accounts = queue.flat_map(|waiter| &waiter.job.seats);
+        accounts.any(|account| account.held > Bytes::ZERO)
     }
 
-    /// What those inside the group that refused have published of their caches.
+    /// Adds up the caches of the processes in the group that refused.
     pub fn cached(&self, refusal: &Refusal) -> Bytes {
         let members = self.snapshot.members.iter();
         members
@@ -87,10 +72,8 @@ impl Rooms {
 
     pub fn applicant(&self, job: &MemberReport, wish: &Wish) -> Applicant {
         let candidate = |&(device, need): &(DeviceId, Bytes)| {
-            let bounds = self
-                .limits(job, device, need)
-                .into_iter()
-                .map(|limited| limited.bound);
+            let limits = self.limits(job, device, need).into_iter();
+            let bounds = limits.map(|constraint| constraint.bound);
             Candidate {
                 device,
                 need,
@@ -108,39 +91,35 @@ impl Rooms {
     pub fn refusal(&self, device: DeviceId, need: Bytes) -> Option<Refusal> {
         let limits = self.limits(&self.own, device, need).into_iter();
         limits
-            .map(|limited| limited.refusal)
+            .map(|constraint| constraint.refusal)
             .find(|refusal| refusal.room < need)
     }
 
     /// The group around this job with the smallest limit over all devices.
     pub fn tightest_total(&self) -> Option<(&GroupReport, Bytes)> {
         let totals = self
-            .around(&self.own)
+            .enclosing(&self.own)
             .filter_map(|(_, group)| Some((group, group.total_max?)));
         totals.min_by_key(|(_, total)| *total)
     }
 
-    /// From the lowest group up.
-    fn around(&self, job: &MemberReport) -> impl Iterator<Item = (usize, &GroupReport)> {
+    /// Lists the groups that contain the job, from the innermost to the root.
+    fn enclosing(&self, job: &MemberReport) -> impl Iterator<Item = (usize, &GroupReport)> {
         let groups = self.snapshot.groups.iter().enumerate().rev();
         groups.filter(|(_, group)| group.key.covers(job.user, &job.group))
     }
 
-    fn limits(&self, job: &MemberReport, device: DeviceId, need: Bytes) -> Vec<Limited> {
-        let Some(at) = self
-            .snapshot
-            .devices
-            .iter()
-            .position(|known| known.id == device)
-        else {
+    fn limits(&self, job: &MemberReport, device: DeviceId, need: Bytes) -> Vec<Constraint> {
+        let Some(at) = self.devices.iter().position(|on| on.info.id == device) else {
             return Vec::new();
         };
-        let (device, mut limits, mut drawable) =
-            (self.snapshot.devices[at], Vec::new(), Bytes::ZERO);
+        let (device, mut limits) = (self.devices[at].info, Vec::new());
+        // The job may draw on the unused guarantees of the groups that it is in.
+        let mut drawable = Bytes::ZERO;
         let is_guaranteed = self
-            .around(job)
+            .enclosing(job)
             .any(|(index, _)| self.unused(index, at) >= need.max(Bytes(1)));
-        for (index, group) in self.around(job) {
+        for (index, group) in self.enclosing(job) {
             let here = group.devices[at];
             let unused = self.unused(index, at);
             drawable += unused;
@@ -148,26 +127,13 @@ impl Rooms {
                 group.devices.iter().map(figure).sum::<Bytes>()
             };
             let ends_here = is_guaranteed && unused >= need;
+            let used = here.current + self.devices[at].outside.unwrap_or_default();
+            #[rustfmt::skip]
             let ceilings = [
                 (Cause::Max, here.max, here.current, here.promised),
-                (
-                    Cause::TotalMax,
-                    group.total_max,
-                    all_devices(|on| on.current),
-                    all_devices(|on| on.promised),
-                ),
-                (
-                    Cause::Reserved,
-                    ends_here.then_some(here.min),
-                    here.current,
-                    here.promised,
-                ),
-                (
-                    Cause::Device,
-                    group.parent.is_none().then_some(device.total),
-                    here.current + self.outside[at],
-                    here.promised,
-                ),
+                (Cause::TotalMax, group.total_max, all_devices(|on| on.current), all_devices(|on| on.promised)),
+                (Cause::Reserved, ends_here.then_some(here.min), here.current, here.promised),
+                (Cause::Device, group.parent.is_none().then_some(device.total), used, here.promised),
             ];
             for (kind, (cause, limit, used, promised)) in ceilings.into_iter().enumerate() {
                 let Some(limit) = limit else { continue };
@@ -178,7 +144,7 @@ impl Rooms {
                 } else {
                     cause
                 };
-                limits.push(Limited {
+                limits.push(Constraint {
                     bound: Bound {
                         id: index * ceilings.len() + kind,
                         room,
@@ -223,18 +189,11 @@ impl Rooms {
                 && group.key.covers(other.user, &other.group)
         };
         let taken = |other| {
-            let here = self
-                .around(other)
-                .find(|(_, own)| own.key.path == other.group)?
-                .1
-                .devices[at];
+            let mut groups = self.enclosing(other).map(|(_, group)| group);
+            let here = groups.find(|own| own.key.path == other.group)?.devices[at];
             (here.min > Bytes::ZERO).then_some(here.min.max(here.current))
         };
-        self.snapshot
-            .members
-            .iter()
-            .filter(is_later)
-            .filter_map(taken)
-            .sum()
+        let later = self.snapshot.members.iter().filter(is_later);
+        later.filter_map(taken).sum()
     }
 }

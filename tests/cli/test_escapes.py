@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from cli.support import CONTEXT, TENANT
-from harness.machine import MIB, SHIM
+from harness.machine import MIB, SHIM, SIMULATOR
 from harness.waiting import eventually
 
 IN_SHELL = shlex.join(TENANT)
@@ -133,6 +133,35 @@ def test_a_driver_in_another_link_namespace_is_reported(cuota, machine):
     job = cuota.start("--max 1G --summary", program)
     assert_reported(cuota, job, int(job.line()), "unseen-calls")
     assert "--max" not in job.finish().ok().stderr
+
+
+BY_PATH = """
+#include <dlfcn.h>
+#include <stdio.h>
+#include <unistd.h>
+int main(int count, char **words) {
+    void *driver = dlopen(words[1], RTLD_NOW), *context;
+    int (*init)(int) = dlsym(driver, "cuInit");
+    int (*retain)(void **, int) = dlsym(driver, "cuDevicePrimaryCtxRetain");
+    if (init(0) || retain(&context, 0)) return 1;
+    printf("%d\\n", getpid());
+    fflush(stdout);
+    return getchar() != EOF;
+}
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="giving a file to another group needs root")
+def test_a_program_that_the_loader_does_not_preload_is_reported(cuota, machine):
+    if os.statvfs(machine.folder).f_flag & os.ST_NOSUID:
+        pytest.skip("the temporary folder is mounted nosuid")
+    program = machine.folder / "setgid"
+    compiler = ["cc", "-x", "c", "-", "-o", program, "-ldl"]
+    subprocess.run(compiler, input=BY_PATH, text=True, check=True)
+    os.chown(program, -1, 4321)
+    program.chmod(0o2755)
+    job = cuota.start("--max 1G", script(machine, f"{program} {SIMULATOR}/libcuda.so.1"))
+    assert_reported(cuota, job, int(job.line()), "executable")
 
 
 def test_where_nvml_has_the_hosts_pids_a_driver_without_the_preload_is_reported(cuota, machine):

@@ -141,8 +141,8 @@ impl Figures {
     fn of(snapshot: &Snapshot, id: u64) -> Self {
         let member = snapshot.members.iter().filter(|member| member.id == id);
         let usages: Vec<_> = member
-            .flat_map(|member| &member.seats)
-            .map(|seat| seat.usage)
+            .flat_map(|member| &member.accounts)
+            .map(|account| account.usage)
             .collect();
         let sum = |figure: fn(&Usage) -> Bytes| usages.iter().map(figure).sum();
         Self {

@@ -193,7 +193,7 @@ impl<'a> Search<'a> {
             Some(member) if member.is_job || job?.contains(&member.group) => return None,
             Some(member) => {
                 let accounts = member
-                    .seats
+                    .accounts
                     .iter()
                     .filter(|account| account.held > Bytes::ZERO);
                 uses.extend(accounts.map(|account| (account.device, Some(account.held))));

@@ -2,7 +2,7 @@
 
 use crate::devices::{self, Devices};
 use cuota_config::DeviceInfo;
-use cuota_ledger::{GroupReport, MemberReport, SeatReport, Snapshot};
+use cuota_ledger::{AccountReport, GroupReport, MemberReport, Snapshot};
 use cuota_policy::{Bytes, DeviceId};
 
 /// An idle driver or an X server holds up to this much, which is not worth a wait or a warning.
@@ -88,9 +88,9 @@ impl DeviceUse {
 
 /// Each CUDA process's account on each device. A job's own entry is left out, because it holds
 /// memory only for the moment in which it reserves.
-pub fn accounts(snapshot: &Snapshot) -> impl Iterator<Item = (&MemberReport, &SeatReport)> {
+pub fn accounts(snapshot: &Snapshot) -> impl Iterator<Item = (&MemberReport, &AccountReport)> {
     let processes = snapshot.members.iter().filter(|member| !member.is_job);
-    processes.flat_map(|member| member.seats.iter().map(move |account| (member, account)))
+    processes.flat_map(|member| member.accounts.iter().map(move |account| (member, account)))
 }
 
 /// A process that the driver lists on a device, and the ledger does not.
@@ -99,7 +99,7 @@ pub type Outsider = (DeviceId, devices::Process);
 /// Asks NVML for its list of processes, which holds up every program on the machine's GPUs.
 pub fn outsiders(snapshot: &Snapshot, devices: &Devices) -> Vec<Outsider> {
     let known =
-        |(member, account): (&MemberReport, &SeatReport)| [member.pid, account.usage.nvml_pid];
+        |(member, account): (&MemberReport, &AccountReport)| [member.pid, account.usage.nvml_pid];
     let members: Vec<_> = accounts(snapshot).flat_map(known).flatten().collect();
     let listed = |device: &DeviceInfo| {
         let id = device.id;

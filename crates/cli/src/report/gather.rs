@@ -10,7 +10,7 @@ use crate::occupancy::{self, DeviceUse, Occupancy, accounts};
 use crate::words::Obstacle;
 use crate::{procfs, settings};
 use cuota_config::{DeviceInfo, user_name};
-use cuota_ledger::{self as ledger, MemberReport, Observer, SeatReport, Snapshot};
+use cuota_ledger::{self as ledger, AccountReport, MemberReport, Observer, Snapshot};
 use cuota_policy::{Bytes, DeviceId, pressure::Pressure};
 use std::time::SystemTime;
 
@@ -61,7 +61,7 @@ impl Source {
             groups: groups.map(|group| self.group(&snapshot, group)).collect(),
             jobs: jobs.filter(is_running).map(identity).collect(),
             processes: accounts(&snapshot)
-                .map(|(member, seat)| self.process(member, seat))
+                .map(|(member, account)| self.process(member, account))
                 .collect(),
             outside: outsiders
                 .iter()
@@ -123,21 +123,21 @@ impl Source {
         }
     }
 
-    fn process(&self, member: &MemberReport, seat: &SeatReport) -> Process {
-        let (usage, moves) = (seat.usage, seat.usage.relocation);
+    fn process(&self, member: &MemberReport, account: &AccountReport) -> Process {
+        let (usage, moves) = (account.usage, account.usage.relocation);
         let obstacle = Obstacle::of(&usage);
         Process {
             who: identity(member),
-            at: self.gpu(seat.device),
+            at: self.gpu(account.device),
             pool: usage.pool,
-            held_bytes: seat.held,
+            held_bytes: account.held,
             live_bytes: usage.live,
             cached_bytes: usage.cached,
-            peak_bytes: usage.peak.max(seat.held),
+            peak_bytes: usage.peak.max(account.held),
             limit_bytes: usage.limit,
             idle_seconds: usage.last_active.map(seconds_since),
             pressure: usage.pressure,
-            refusals: seat.refusals,
+            refusals: account.refusals,
             calls_served: usage.calls_served,
             driver_calls: usage.driver_calls,
             suspended: usage.suspended,
@@ -179,8 +179,8 @@ impl Source {
             place,
             who: identity(&waiter.job),
             waited_seconds: seconds_since(waiter.since),
-            gpus: waiter.wish.count,
-            candidates: waiter.wish.candidates.iter().map(need).collect(),
+            gpus: waiter.request.count,
+            candidates: waiter.request.candidates.iter().map(need).collect(),
         }
     }
 }

@@ -42,7 +42,7 @@ pub fn admit<'d>(
     admission.check_possible()?;
     if request.reserves() {
         // Even a job that will not wait joins the queue, so that jobs which start together see each other.
-        job.queue(request.wish(request.slack))?;
+        job.queue(request.reservation(request.slack))?;
     }
     let (start, mut polls, mut shown_place) = (Instant::now(), 0_u32, None);
     let (mut last_asked, waited) = (start, || words::duration(start.elapsed()));
@@ -146,10 +146,10 @@ impl<'d> Admission<'_, 'd> {
 
     /// Also returns the least shortfall with which the job can start.
     fn decide(&self, headroom: &Headroom, ahead: &[&Waiter]) -> (Verdict, Bytes) {
-        let applicant = |waiter: &&Waiter| headroom.applicant(&waiter.job, &waiter.wish);
+        let applicant = |waiter: &&Waiter| headroom.applicant(&waiter.job, &waiter.request);
         let ahead: Vec<_> = ahead.iter().map(applicant).collect();
         let decide = |shortfall| {
-            let own = headroom.own_applicant(&self.request.wish(shortfall));
+            let own = headroom.own_applicant(&self.request.reservation(shortfall));
             let verdict = admission::decide(&own, &ahead, self.request.placement);
             (verdict, shortfall)
         };
@@ -204,10 +204,10 @@ impl<'d> Admission<'_, 'd> {
             lines.extend(others.iter().map(|other| format!("\n  {other}")));
         }
         if let Verdict::Behind(place) = verdict {
-            let Waiter { job, wish, .. } = ahead[*place];
+            let Waiter { job, request, .. } = ahead[*place];
             let who = words::process(&job.command, job.pid, Some(job.user));
-            let amounts = wish.candidates.iter().map(|(_, need)| *need);
-            let needs = words::needs(wish.count as usize, amounts);
+            let amounts = request.candidates.iter().map(|(_, need)| *need);
+            let needs = words::needs(request.count as usize, amounts);
             lines += &format!("\nthe free memory goes first to {who}, which waits for {needs}");
         }
         lines

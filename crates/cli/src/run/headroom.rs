@@ -3,7 +3,9 @@
 use crate::devices::Devices;
 use crate::occupancy::{DeviceUse, Occupancy};
 use crate::procfs;
-use cuota_ledger::{Cause, GroupReport, Job, MemberReport, Refusal, Snapshot, Waiter, Wish};
+use cuota_ledger::{
+    Cause, GroupReport, Job, MemberReport, Refusal, ReservationRequest, Snapshot, Waiter,
+};
 use cuota_policy::admission::{Applicant, Bound, Candidate};
 use cuota_policy::{Bytes, DeviceId};
 
@@ -51,7 +53,7 @@ impl Headroom {
     /// Whether a job has been charged for a reservation and is still in the queue, so that it counts twice.
     pub fn is_changing(&self) -> bool {
         let queue = self.snapshot.queue.iter();
-        let mut accounts = queue.flat_map(|waiter| &waiter.job.seats);
+        let mut accounts = queue.flat_map(|waiter| &waiter.job.accounts);
         accounts.any(|account| account.held > Bytes::ZERO)
     }
 
@@ -60,17 +62,17 @@ impl Headroom {
         let members = self.snapshot.members.iter();
         members
             .filter(|member| refusal.group.covers(member.user, &member.group))
-            .flat_map(|member| &member.seats)
-            .filter(|seat| seat.device == refusal.device.id)
-            .map(|seat| seat.usage.cached)
+            .flat_map(|member| &member.accounts)
+            .filter(|account| account.device == refusal.device.id)
+            .map(|account| account.usage.cached)
             .sum()
     }
 
-    pub fn own_applicant(&self, wish: &Wish) -> Applicant {
-        self.applicant(&self.own, wish)
+    pub fn own_applicant(&self, request: &ReservationRequest) -> Applicant {
+        self.applicant(&self.own, request)
     }
 
-    pub fn applicant(&self, job: &MemberReport, wish: &Wish) -> Applicant {
+    pub fn applicant(&self, job: &MemberReport, request: &ReservationRequest) -> Applicant {
         let candidate = |&(device, need): &(DeviceId, Bytes)| {
             let limits = self.limits(job, device, need).into_iter();
             let bounds = limits.map(|constraint| constraint.bound);
@@ -80,9 +82,9 @@ impl Headroom {
                 bounds: bounds.collect(),
             }
         };
-        let candidates = wish.candidates.iter().map(candidate).collect();
+        let candidates = request.candidates.iter().map(candidate).collect();
         Applicant {
-            count: wish.count as usize,
+            count: request.count as usize,
             candidates,
         }
     }

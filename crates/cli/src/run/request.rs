@@ -2,7 +2,7 @@
 
 use crate::devices::Device;
 use crate::words;
-use cuota_ledger::Wish;
+use cuota_ledger::ReservationRequest;
 use cuota_policy::Bytes;
 use cuota_policy::admission::Placement;
 use std::time::Duration;
@@ -36,9 +36,9 @@ impl<'a> Request<'a> {
         (0..=self.slack.0).step_by(PAGE.0 as usize).map(Bytes)
     }
 
-    pub fn wish(&self, shortfall: Bytes) -> Wish {
+    pub fn reservation(&self, shortfall: Bytes) -> ReservationRequest {
         let by_id = |(device, need): (&Device, Bytes)| (device.id, need);
-        Wish {
+        ReservationRequest {
             count: self.count as u32,
             candidates: self.short_by(shortfall).map(by_id).collect(),
         }

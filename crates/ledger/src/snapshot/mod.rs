@@ -84,7 +84,7 @@ pub struct MemberReport {
     pub started: SystemTime,
     /// The member is a `cuota run`, not a CUDA process.
     pub is_job: bool,
-    pub seats: Vec<AccountReport>,
+    pub accounts: Vec<AccountReport>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -101,7 +101,7 @@ pub struct Waiter {
     /// Its `group` is the job's own, which is unique.
     pub job: MemberReport,
     pub since: SystemTime,
-    pub wish: ReservationRequest,
+    pub request: ReservationRequest,
     /// When the job last looked for room. This stands still while it is stopped or frozen.
     pub last_seen: SystemTime,
 }
@@ -195,28 +195,30 @@ fn members(replica: &Replica) -> (Vec<MemberReport>, Vec<Waiter>) {
             command: member.command.clone(),
             started: os::time_of(member.started_ms),
             is_job: member.is_job,
-            seats: Vec::new(),
+            accounts: Vec::new(),
         };
         let entry = found.entry((member.started_ms, user, member.id));
         let (report, _) = entry.or_insert_with(|| (new(), member.queued.clone()));
         last_seen.extend(published.usage.last_active.map(|time| (member.id, time)));
         let device = member.devices.get(usize::from(account.device_index));
-        report.seats.extend(device.map(|(device, _)| AccountReport {
-            device: *device,
-            held: account.held,
-            refusals: published.refusals,
-            usage: published.usage,
-        }));
+        report
+            .accounts
+            .extend(device.map(|(device, _)| AccountReport {
+                device: *device,
+                held: account.held,
+                refusals: published.refusals,
+                usage: published.usage,
+            }));
     }
     let (mut members, mut queue) = (Vec::new(), Vec::new());
     for (member, queued) in found.into_values() {
-        if let Some((wish, since_us)) = queued {
+        if let Some((request, since_us)) = queued {
             let since = SystemTime::UNIX_EPOCH + Duration::from_micros(since_us);
             let (job, last_seen) = (member.clone(), *last_seen.get(&member.id).unwrap_or(&since));
             queue.push(Waiter {
                 job,
                 since,
-                wish,
+                request,
                 last_seen,
             });
         }

@@ -82,7 +82,7 @@ pub fn anyone_may_ask_for_a_cache_and_only_the_owner_or_root_may_suspend() {
         [send(BO, "trim"), send(BO, "suspend"), send(BO, "evict")],
         ["Done", "NotAllowed", "NotAllowed"]
     );
-    assert!(!machine.snapshot().members[0].seats[0].usage.suspended);
+    assert!(!machine.snapshot().members[0].accounts[0].usage.suspended);
     assert_eq!([send(ANA, "suspend"), send(0, "suspend")], ["Done", "Done"]);
 }
 

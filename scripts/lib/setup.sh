@@ -7,6 +7,8 @@ venv=$root/target/venv
 # The tests look for what was built under target/, whatever the user's Cargo settings say.
 export CARGO_TARGET_DIR=$root/target
 export PATH=$venv/bin:$PATH
+# The tests start Python thousands of times, and PyTorch is installed without compiled modules.
+unset PYTHONDONTWRITEBYTECODE
 
 say() {
     printf '\n== %s\n' "$*"

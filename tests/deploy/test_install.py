@@ -14,6 +14,8 @@ from harness.machine import COMMAND, GIB, ROOT, SHIM
 
 pytestmark = pytest.mark.timeout(3600)
 CLIENT = [sys.executable, FOLDER / "with_cuda_bindings.py", 4 * GIB]
+# These tests are about the route, and an optimised build of every dependency takes minutes.
+QUICK_BUILD = {"CARGO_PROFILE_RELEASE_OPT_LEVEL": "0", "CARGO_PROFILE_RELEASE_LTO": "off"}
 USES_THE_API = "#include <cuota.h>\n#include <stdio.h>\nint main(void) { puts(cuota_version()); }\n"
 CMAKE_PROJECT = """cmake_minimum_required(VERSION 3.11)
 project(user C)
@@ -79,7 +81,7 @@ def test_cargo_install_of_a_git_url(machine, repository, tmp_path):
         "--target-dir",
         repository / "built",
     ]
-    call(*cargo, "--git", repository.as_uri(), "cuota")
+    call(*cargo, "--git", repository.as_uri(), "cuota", env=os.environ | QUICK_BUILD)
     shutil.rmtree(repository)
     machine.env.update(HOME=tmp_path, XDG_DATA_HOME=None)
     assert_limits(machine, tmp_path / "bin/cuota", tmp_path / ".local/share/cuota")
@@ -88,7 +90,8 @@ def test_cargo_install_of_a_git_url(machine, repository, tmp_path):
 @pytest.mark.slow
 def test_pip_install_of_a_git_url(machine, repository, tmp_path):
     source = f"git+{repository.as_uri()}"
-    pip_install(machine, tmp_path / "venv", source, CARGO_TARGET_DIR=str(repository / "built"))
+    built = str(repository / "built")
+    pip_install(machine, tmp_path / "venv", source, CARGO_TARGET_DIR=built, **QUICK_BUILD)
     shutil.rmtree(repository)
     assert_limits(machine, tmp_path / "venv/bin/cuota", tmp_path / "venv")
 

@@ -43,7 +43,7 @@ pub struct State {
 }
 
 /// A fence's number on each of some contexts.
-pub type FenceSet<D> = Vec<(Weak<OpenContext<D>>, u64)>;
+type FenceSet<D> = Vec<(Weak<OpenContext<D>>, u64)>;
 
 pub struct OpenContext<D: Driver> {
     /// The index of the context's arenas, and of its bit in a [`ContextSet`].
@@ -171,9 +171,10 @@ impl<D: Driver> Shared<D> {
         context.update(|state| state.destroying = true);
         context.update(|_| context.closed.store(true, Release));
         context.arenas.handle.store(0, Release);
-        self.contexts
-            .write()
-            .retain(|other| other.index != context.index);
+        self.contexts.write().retain(|other| !other.is_closed());
+        context
+            .deferred
+            .take_before(context.deferred.snapshot().end);
         for other in self.contexts(ContextSet::MAX) {
             other.update(|state| state.peers &= !context.bit());
             other.deferred.forget_user(context.bit());
@@ -181,11 +182,9 @@ impl<D: Driver> Shared<D> {
     }
 
     pub fn contexts(&self, set: ContextSet) -> Vec<Arc<OpenContext<D>>> {
-        let all = self.contexts.read();
-        all.iter()
-            .filter(|it| set & it.bit() != 0)
-            .cloned()
-            .collect()
+        let mut contexts = self.contexts.read().clone();
+        contexts.retain(|context| set & context.bit() != 0);
+        contexts
     }
 
     pub fn context(&self, index: usize) -> Option<Arc<OpenContext<D>>> {
@@ -202,6 +201,22 @@ impl<D: Driver> Shared<D> {
         let all = self.contexts(ContextSet::MAX);
         let on_device = all.iter().filter(|it| it.id.device == device);
         on_device.fold(0, |set, context| set | context.users())
+    }
+
+    /// Records a fence on each context of `set`. No capture may be under way.
+    pub fn record_fences(&self, set: ContextSet) -> Option<FenceSet<D>> {
+        let record = |it| {
+            Some((
+                Arc::downgrade(&it),
+                OpenContext::record_fence(&it, &*self.driver)?,
+            ))
+        };
+        self.contexts(set).into_iter().map(record).collect()
+    }
+
+    pub fn have_passed(&self, fences: &FenceSet<D>) -> bool {
+        let mut open = fences.iter().flat_map(|it| Some((it.0.upgrade()?, it.1)));
+        open.all(|(context, number)| context.fence_passed(&self.driver, number))
     }
 
     /// Waits for the work of `set`. False if a capture, or a context that is being destroyed, forbids it.

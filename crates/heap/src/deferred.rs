@@ -51,7 +51,7 @@ impl Fences {
 }
 
 /// The state of the queue at one moment.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Snapshot {
     /// How many blocks had ever been queued: the position that the next one gets.
     pub end: u64,
@@ -73,14 +73,9 @@ struct Queue<F> {
 
 impl<F> Default for DeferredFrees<F> {
     fn default() -> Self {
-        let now = Snapshot {
-            end: 0,
-            users: 0,
-            bytes: Bytes::ZERO,
-        };
         Self(Mutex::new(Queue {
             blocks: VecDeque::new(),
-            now,
+            now: Snapshot::default(),
             fenced: None,
             batch: Default::default(),
         }))
@@ -108,15 +103,11 @@ impl<F: Clone> DeferredFrees<F> {
     /// Removes the blocks before position `end`. The caller has seen their work finish.
     pub fn take_before(&self, end: u64) -> Vec<Block> {
         let mut queue = self.0.lock();
-        let count = queue
-            .blocks
-            .len()
-            .saturating_sub((queue.now.end - end) as usize);
+        let later = (queue.now.end - end) as usize;
+        let count = queue.blocks.len().saturating_sub(later);
         let blocks: Vec<Block> = queue.blocks.drain(..count).collect();
-        queue
-            .now
-            .bytes
-            .debit(blocks.iter().map(|block| block.size).sum());
+        let bytes = blocks.iter().map(|block| block.size).sum();
+        queue.now.bytes.debit(bytes);
         queue.fenced.take_if(|(fenced_end, _)| *fenced_end <= end);
         if queue.blocks.is_empty() {
             queue.now.users = 0;
@@ -159,10 +150,7 @@ impl<F: Clone> DeferredFrees<F> {
     /// Returns the queued blocks.
     pub fn check_invariants(&self) -> Vec<Block> {
         let queue = self.0.lock();
-        assert_eq!(
-            queue.now.bytes,
-            queue.blocks.iter().map(|block| block.size).sum()
-        );
+        assert_eq!(queue.now.bytes, queue.blocks.iter().map(|it| it.size).sum());
         assert!(queue.fenced.iter().all(|(end, _)| *end <= queue.now.end));
         queue.blocks.iter().copied().collect()
     }

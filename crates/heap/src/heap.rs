@@ -3,16 +3,16 @@
 mod calls;
 mod upkeep;
 
-use crate::context::{Options, Shared};
+use crate::context::{OpenContext, Options, Shared};
 use crate::deferred::ContextSet;
 use crate::driver::{Context, Driver};
 use crate::gate::{Gate, Pass, Thread};
-use crate::movable::{MovablePool, PendingReleases};
+use crate::movable::MovablePool;
 use crate::native::NativePool;
 use crate::pool::{Blocks, Pool};
 use cuota_policy::DeviceAddr;
 use cuota_policy::alloc::classes::{CLASSES, ClassUse};
-use cuota_policy::alloc::{Block, Lookup, Native};
+use cuota_policy::alloc::{Block, Lookup, Movable, Native, Store};
 use parking_lot::{Mutex, RwLock};
 use std::any::Any;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub struct PoolId(usize);
 pub struct Heap<D: Driver> {
     pub driver: Arc<D>,
     pub(crate) shared: Arc<Shared<D>>,
-    pub(crate) pending: Arc<PendingReleases<D>>,
+    /// A closed pool stays here until its pending releases are done.
     pools: RwLock<Vec<Arc<dyn Pool<D>>>>,
     /// Held while a context is opened or closed, or gets its pool.
     lifecycle: Mutex<()>,
@@ -39,11 +39,10 @@ impl<D: Driver> Heap<D> {
     pub fn new(driver: D, gate: &'static Gate, options: Options) -> Self {
         let driver = Arc::new(driver);
         let shared = Arc::new(Shared::new(driver.clone(), gate, options));
-        let (pending, pools, lifecycle) = Default::default();
+        let (pools, lifecycle) = Default::default();
         Self {
             driver,
             shared,
-            pending,
             pools,
             lifecycle,
         }
@@ -74,16 +73,13 @@ impl<D: Driver> Heap<D> {
     pub fn close(&self, id: PoolId) -> ClassUse {
         let _alone = self.lifecycle.lock();
         let (mut classes, mut served) = (vec![ClassUse::default(); CLASSES], ClassUse::default());
-        self.shared
-            .context(id.0)
-            .inspect(|context| self.shared.close(context));
-        if let Some(pool) = self.pool(id.0) {
-            self.pools
-                .write()
-                .retain(|other| !Arc::ptr_eq(other, &pool));
+        let (context, pool) = (self.shared.context(id.0), self.pool(id.0));
+        context.inspect(|context| self.shared.close(context));
+        if let Some(pool) = pool {
             pool.blocks().clear_arenas(&mut classes);
             pool.blocks().store.lock().report(&mut classes);
             pool.close();
+            self.drop_finished_pools();
         }
         classes.iter().for_each(|class| served.merge(class));
         served
@@ -97,11 +93,7 @@ impl<D: Driver> Heap<D> {
         peer: PoolId,
         allowed: bool,
     ) -> Result<(), D::Error> {
-        let Some((owner, peer)) = self
-            .shared
-            .context(owner.0)
-            .zip(self.shared.context(peer.0))
-        else {
+        let [Some(owner), Some(peer)] = [owner, peer].map(|id| self.shared.context(id.0)) else {
             return Ok(());
         };
         owner.update(|state| match allowed {
@@ -121,10 +113,8 @@ impl<D: Driver> Heap<D> {
 
     /// Whether `addr` belongs to the context `handle`, or to one that it has peer access to.
     pub fn is_open_to(&self, addr: DeviceAddr, handle: usize) -> bool {
-        let users = self
-            .locate(addr, false)
-            .map(|(pool, _)| pool.blocks().context.with_peers());
-        users.is_some_and(|users| users & self.shared.set_of(handle) != 0)
+        let (found, context) = (self.locate(addr, false), self.shared.set_of(handle));
+        found.is_some_and(|(pool, _)| pool.blocks().context.with_peers() & context != 0)
     }
 
     pub fn native_pool_at(&self, addr: DeviceAddr) -> Option<Arc<NativePool<D>>> {
@@ -137,24 +127,27 @@ impl<D: Driver> Heap<D> {
 
     /// For tests: panics if a structure is inconsistent. No other call may be under way.
     pub fn check_invariants(&self) {
-        self.pools(None)
-            .iter()
-            .for_each(|pool| pool.blocks().check_invariants());
+        let open = self.shared.contexts(ContextSet::MAX);
+        let pools = open.iter().filter_map(|context| self.pool(context.index));
+        pools.for_each(|pool| pool.blocks().check_invariants());
     }
 
     /// The pools of one device, or of all.
     pub(crate) fn pools(&self, device: Option<u32>) -> Vec<Arc<dyn Pool<D>>> {
         let mut pools = self.pools.read().clone();
-        pools.retain(|pool| device.is_none_or(|device| pool.blocks().context.id.device == device));
+        pools.retain(|pool| device.is_none_or(|device| pool.blocks().device() == device));
         pools
     }
 
     fn pool(&self, index: usize) -> Option<Arc<dyn Pool<D>>> {
+        let is_it = |context: &OpenContext<D>| context.index == index && !context.is_closed();
         let pools = self.pools.read();
-        pools
-            .iter()
-            .find(|pool| pool.blocks().context.index == index)
-            .cloned()
+        pools.iter().find(|it| is_it(&it.blocks().context)).cloned()
+    }
+
+    fn drop_finished_pools(&self) {
+        let mut pools = self.pools.write();
+        pools.retain(|pool| !pool.blocks().context.is_closed() || pool.has_pending_releases());
     }
 
     /// Chooses the kind of pool for a context, at its first allocation.
@@ -163,21 +156,26 @@ impl<D: Driver> Heap<D> {
         let _alone = self.lifecycle.lock();
         self.pool(index).or_else(|| {
             let context = shared.context(index)?;
-            let movable = shared
-                .options
-                .movable
-                .then(|| MovablePool::new(shared, &context, &self.pending));
-            let pool: Arc<dyn Pool<D>> = match movable.flatten() {
-                Some(movable) => Arc::new(movable),
-                None => Arc::new(NativePool::new(Blocks::new(
-                    shared.clone(),
-                    context,
-                    Native::default(),
-                ))),
+            let reserve = || shared.driver.reserve(context.value());
+            let pool: Arc<dyn Pool<D>> = match shared.options.movable.then(reserve).flatten() {
+                Some((base, len)) => {
+                    let blocks = self.blocks(context, Movable::new(base, len));
+                    Arc::new(MovablePool::new(blocks, base, len))
+                }
+                None => Arc::new(NativePool::new(self.blocks(context, Native::default()))),
             };
             self.pools.write().push(pool.clone());
             Some(pool)
         })
+    }
+
+    fn blocks<B>(&self, context: Arc<OpenContext<D>>, backing: B) -> Blocks<D, B> {
+        let (shared, store) = (self.shared.clone(), Mutex::new(Store::new(backing)));
+        Blocks {
+            shared,
+            context,
+            store,
+        }
     }
 
     /// The pool that has `addr`, and the live block there if there is one.
@@ -185,6 +183,7 @@ impl<D: Driver> Heap<D> {
         let mut in_destroyed = None;
         for pool in self.pools(None) {
             let block = match pool.blocks().find(addr, mark) {
+                _ if pool.blocks().context.is_closed() => continue,
                 Lookup::Live(block) => Some(block),
                 Lookup::Dead => None,
                 Lookup::Foreign => continue,

@@ -4,81 +4,73 @@
 mod compact;
 mod evict;
 mod grow;
-mod pages;
+mod pager;
 mod swap;
 
-pub use pages::{PageAllocator, PendingReleases};
+pub use pager::Pager;
 
-use crate::context::{OpenContext, Shared};
 use crate::driver::Driver;
 use crate::gate::{Pass, Thread};
 use crate::pause::{Pause, Timeout};
 use crate::pool::{Allocated, Blocks, Pool};
 use crate::report::{Relocations, Report};
 use cuota_policy::alloc::movable::{Page, Place, bytes_of};
-use cuota_policy::alloc::paging::LARGEST_PAGE;
 use cuota_policy::alloc::relocation::Summary;
-use cuota_policy::alloc::{Block, Kind, Movable, Trim};
+use cuota_policy::alloc::{Block, Kind, Movable, Store, Trim};
 use cuota_policy::{Bytes, DeviceAddr};
-use pages::LoosePage;
+use pager::LoosePage;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 pub struct MovablePool<D: Driver> {
     blocks: Blocks<D, Movable>,
-    /// The reserved addresses. The table leaves out their end, where relocation maps pages to fill them.
     base: DeviceAddr,
     len: Bytes,
-    pending: Arc<PendingReleases<D>>,
+    /// Pending releases: pages that are no longer wanted and could not be given back at once.
+    pending: Mutex<Vec<LoosePage>>,
     /// Held while pages are added or their access changes, so that threads that miss together add them once.
     growth: Mutex<()>,
-    failed_swap: Mutex<Option<swap::Swap>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// A swap that could neither finish nor be rolled back.
+    failed_swap: Option<swap::Swap>,
     /// The pool's summary when a relocation last achieved nothing.
-    stalled: Mutex<Option<Summary>>,
-    relocations: Mutex<Relocations>,
+    stalled: Option<Summary>,
+    relocations: Relocations,
     /// Whether a host-backed page has been created for this context, whose device decides the NUMA node.
-    made_host_page: AtomicBool,
+    made_host_page: bool,
+    /// Whether a closed pool's addresses are still reserved. It is set once all its pages are pending.
+    still_reserved: Option<bool>,
 }
 
 impl<D: Driver> MovablePool<D> {
-    /// `None` if the device has no virtual memory API.
-    pub(crate) fn new(
-        shared: &Arc<Shared<D>>,
-        context: &Arc<OpenContext<D>>,
-        pending: &Arc<PendingReleases<D>>,
-    ) -> Option<Self> {
-        let (base, len) = shared.driver.reserve(context.value())?;
-        let table = Movable::new(base, len - bytes_of(&(0..LARGEST_PAGE)));
-        Some(Self {
-            blocks: Blocks::new(shared.clone(), context.clone(), table),
+    /// `base` and `len` are the addresses that were reserved for the table in `blocks`.
+    pub(crate) fn new(blocks: Blocks<D, Movable>, base: DeviceAddr, len: Bytes) -> Self {
+        let (pending, growth, state) = Default::default();
+        Self {
+            blocks,
             base,
             len,
-            pending: pending.clone(),
-            growth: Mutex::default(),
-            failed_swap: Mutex::default(),
-            stalled: Mutex::default(),
-            relocations: Mutex::default(),
-            made_host_page: AtomicBool::new(false),
-        })
+            pending,
+            growth,
+            state,
+        }
     }
 
     /// Keeps a block's pages where they are for the rest of its life. Returns each with its address.
     pub fn guard(&self, _inside: &Pass, block: Block) -> Vec<(DeviceAddr, Page)> {
         // Marking the block is what lifts the guard when it is recycled.
         self.blocks.find(block.start, true);
-        let mut table = self.table();
-        let granules = table.guard(block.start, block.size);
-        let pages = table.pages_under(granules).into_iter();
+        let pages = self.table().guard(block.start, block.size).into_iter();
         pages.map(|page| (self.address_of(&page), page)).collect()
     }
 
     /// The devices that may use the pool's memory.
     pub fn devices(&self) -> Vec<u32> {
-        let users = self
-            .blocks
-            .shared
-            .contexts(self.blocks.context.with_peers());
+        let users = self.blocks.context.with_peers();
+        let users = self.blocks.shared.contexts(users);
         let mut devices: Vec<u32> = users.iter().map(|user| user.id.device).collect();
         devices.sort_unstable();
         devices.dedup();
@@ -86,69 +78,31 @@ impl<D: Driver> MovablePool<D> {
     }
 
     /// Locks the page table. No driver call may be made while it is held.
-    fn table(&self) -> MappedMutexGuard<'_, Movable> {
+    pub(crate) fn table(&self) -> MappedMutexGuard<'_, Movable> {
         MutexGuard::map(self.blocks.store.lock(), |store| &mut store.backing)
-    }
-
-    fn driver(&self) -> &D {
-        &self.blocks.shared.driver
     }
 
     fn address_of(&self, page: &Page) -> DeviceAddr {
         self.base + bytes_of(&(0..page.granules.start))
     }
 
-    pub(crate) fn allocator(&self) -> PageAllocator<'_, D> {
-        PageAllocator::new(self.driver(), &self.pending, self.blocks.context.value())
-    }
-
     /// Wraps a page that has just been taken out of the table.
     fn loose(&self, page: Page) -> LoosePage {
-        LoosePage::mapped(self.address_of(&page), page)
+        let mapped_at = (page.place != Place::Buffer).then(|| self.address_of(&page));
+        LoosePage { page, mapped_at }
     }
 
     /// Enters pages in the table. They are mapped at their own addresses.
     fn insert(&self, pages: impl IntoIterator<Item = LoosePage>) {
-        let (mut table, now_ms) = (self.table(), self.blocks.shared.now_ms());
-        pages
-            .into_iter()
-            .for_each(|it| table.insert(it.page, now_ms));
-    }
-
-    /// Unmaps a page that has been taken out of the table, or else puts it back.
-    fn unmap(&self, page: Page) -> Result<LoosePage, D::Error> {
-        let mut page = self.loose(page);
-        if let Err(error) = page.unmap(self.driver()) {
-            self.insert([page]);
-            return Err(error);
+        let mut table = self.table();
+        for loose in pages {
+            table.insert(loose.page, self.blocks.shared.now_ms());
         }
-        Ok(page)
-    }
-
-    fn trim_into(
-        &self,
-        pause: &mut Pause<D>,
-        trim: Trim,
-        allocator: &mut PageAllocator<D>,
-    ) -> Option<Bytes> {
-        let Blocks {
-            shared, context, ..
-        } = &self.blocks;
-        let next = || {
-            let mut table = (!shared.driver.must_stop()).then(|| self.table())?;
-            let page = table.victim(trim).and_then(|first| table.remove(first))?;
-            drop(table);
-            Some(allocator.release(self.unmap(page).ok()?))
-        };
-        let idle = self
-            .blocks
-            .prepare_trim(pause, || shared.users_of_device(context.id.device));
-        idle.then(|| std::iter::from_fn(next).sum())
     }
 
     /// Adds an attempt to the pool's statistics.
     pub(crate) fn record(&self, attempt: &Relocations) {
-        let mut total = self.relocations.lock();
+        let total = &mut self.state.lock().relocations;
         total.merge(attempt);
         total.obstacle = attempt.obstacle;
     }
@@ -169,7 +123,7 @@ impl<D: Driver> Pool<D> for MovablePool<D> {
             return Ok(taken.map(|(start, _)| start));
         };
         let granules = self.table().footprint(start, len, kind);
-        let backed = self.back(thread, &granules);
+        let backed = Pager::new(self).back(thread, &granules);
         if !matches!(backed, Ok(true)) {
             self.blocks.give(start);
         }
@@ -177,7 +131,14 @@ impl<D: Driver> Pool<D> for MovablePool<D> {
     }
 
     fn trim(&self, pause: &mut Pause<D>, trim: Trim) -> Option<Bytes> {
-        self.trim_into(pause, trim, &mut self.allocator())
+        let released = Pager::new(self).trim(pause, trim)?;
+        // A closed pool's addresses stay reserved while a page may still be mapped in them.
+        let due = self.state.lock().still_reserved == Some(true);
+        if due && self.pending.lock().is_empty() {
+            let unreserved = self.blocks.driver().unreserve(self.base, self.len);
+            self.state.lock().still_reserved = Some(unreserved.is_err());
+        }
+        Some(released)
     }
 
     fn trim_after_free(&self, thread: &Thread, trim: Trim) {
@@ -186,21 +147,33 @@ impl<D: Driver> Pool<D> for MovablePool<D> {
         }
     }
 
-    fn set_access(&self, device: u32, allowed: bool) -> Result<(), D::Error> {
-        let _alone = self.growth.lock();
-        if self.devices().contains(&device) != allowed {
-            return Ok(());
+    fn has_pending_releases(&self) -> bool {
+        match self.blocks.context.is_closed() {
+            true => self.state.lock().still_reserved != Some(false),
+            false => !self.pending.lock().is_empty(),
         }
-        let pages: Vec<Page> = self.table().pages().cloned().collect();
-        let mut mapped = pages.iter().filter(|page| page.place != Place::Buffer);
-        mapped.try_for_each(|page| {
-            self.driver()
-                .set_access(self.address_of(page), page.size(), &[device], allowed)
-        })
+    }
+
+    fn set_access(&self, device: u32, allowed: bool) -> Result<(), D::Error> {
+        let (driver, _alone) = (self.blocks.driver(), self.growth.lock());
+        // Another peer on the same device may still need the access.
+        if self.devices().contains(&device) == allowed {
+            let pages: Vec<Page> = self.table().pages().cloned().collect();
+            for page in pages.iter().filter(|page| page.place != Place::Buffer) {
+                driver.set_access(self.address_of(page), page.size(), &[device], allowed)?;
+            }
+        }
+        Ok(())
     }
 
     fn report(&self, report: &mut Report) {
-        report.relocations.merge(&self.relocations.lock());
+        for loose in self.pending.lock().iter() {
+            report.held += loose.page.on_device();
+            report.cached += loose.page.on_device();
+        }
+        if !self.blocks.context.is_closed() {
+            report.relocations.merge(&self.state.lock().relocations);
+        }
         let table = self.table();
         report.sparse += table.sparse();
         report.evictable += table.evictable();
@@ -208,25 +181,16 @@ impl<D: Driver> Pool<D> for MovablePool<D> {
         report.away += table.evicted();
     }
 
-    /// Mapped pages outlive their context, and other contexts may be busy now, so a later pause releases them.
+    /// Mapped pages outlive their context, and other contexts may be busy now, so a later trim releases them.
     fn close(&self) {
-        let _alone = self.growth.lock();
-        let mut table = self.table();
-        let firsts: Vec<u32> = table.pages().map(|page| page.granules.start).collect();
-        let pages = firsts.into_iter().filter_map(|first| table.remove(first));
-        let mut pages: Vec<LoosePage> = pages.map(|page| self.loose(page)).collect();
-        drop(table);
-        pages.extend(
-            self.failed_swap
-                .lock()
-                .take()
-                .into_iter()
-                .flat_map(swap::Swap::into_pages),
-        );
-        self.pending.add(
-            self.blocks.context.value(),
-            pages,
-            Some((self.base, self.len)),
-        );
+        let (_alone, mut pending) = (self.growth.lock(), self.pending.lock());
+        let empty = Store::new(Movable::new(self.base, self.len));
+        let old = std::mem::replace(&mut *self.blocks.store.lock(), empty);
+        pending.extend(old.backing.pages().map(|page| self.loose(page.clone())));
+        let mut state = self.state.lock();
+        state.still_reserved = Some(true);
+        if let Some(swap) = state.failed_swap.take() {
+            pending.extend(swap.old.into_iter().chain(swap.new));
+        }
     }
 }

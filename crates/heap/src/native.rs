@@ -32,14 +32,10 @@ impl<D: Driver> NativePool<D> {
 
     /// Frees the next driver block that `trim` asks for.
     fn free_next(&self, trim: Trim) -> Option<Bytes> {
-        let Blocks {
-            shared,
-            context,
-            store,
-        } = &self.blocks;
-        let (base, len) = store.lock().backing.remove_next(trim)?;
-        if shared.driver.free(context.value(), base, len).is_ok() {
-            shared.driver.refund(context.value(), len, Place::Device);
+        let (driver, context) = (self.blocks.driver(), &self.blocks.context);
+        let (base, len) = self.blocks.store.lock().backing.remove_next(trim)?;
+        if driver.free(context.value(), base, len).is_ok() {
+            driver.refund(context.value(), len, Place::Device);
             return Some(len);
         }
         self.add(len, |store| store.backing.retry_free(base, len));
@@ -58,11 +54,9 @@ impl<D: Driver> NativePool<D> {
     }
 
     fn write_off(&self, len: Bytes) {
-        let Blocks {
-            shared, context, ..
-        } = &self.blocks;
-        shared.driver.freed_with_context(context.value(), len);
-        shared.driver.refund(context.value(), len, Place::Device);
+        let (driver, context) = (self.blocks.driver(), &self.blocks.context);
+        driver.freed_with_context(context.value(), len);
+        driver.refund(context.value(), len, Place::Device);
     }
 }
 
@@ -72,13 +66,9 @@ impl<D: Driver> Pool<D> for NativePool<D> {
     }
 
     fn grow(&self, thread: &Thread, len: Bytes, kind: Kind) -> Allocated<D> {
-        let Blocks {
-            shared,
-            context,
-            store,
-        } = &self.blocks;
+        let (shared, context) = (&self.blocks.shared, &self.blocks.context);
         let (driver, region) = (&shared.driver, Native::region_for(len));
-        let trim = Trim::keeping(store.lock().backing.cache_allowance(region));
+        let trim = Trim::keeping(self.blocks.store.lock().backing.cache_allowance(region));
         if self.blocks.can_trim(trim) {
             let pause = Pause::begin(shared, thread, Timeout::OPPORTUNISTIC);
             self.trim_or_postpone(pause.ok().as_mut(), trim);
@@ -99,29 +89,20 @@ impl<D: Driver> Pool<D> for NativePool<D> {
     }
 
     fn trim(&self, pause: &mut Pause<D>, trim: Trim) -> Option<Bytes> {
-        let Blocks {
-            shared, context, ..
-        } = &self.blocks;
-        let next = || (!shared.driver.must_stop()).then(|| self.free_next(trim))?;
+        let (driver, context) = (self.blocks.driver(), &self.blocks.context);
+        let next = || (!driver.must_stop()).then(|| self.free_next(trim))?;
         let idle = self.blocks.prepare_trim(pause, || context.users());
         idle.then(|| std::iter::from_fn(next).sum())
     }
 
     /// This needs no pause, because a driver free is what the program expects of its own free.
     fn trim_after_free(&self, thread: &Thread, trim: Trim) {
-        let Blocks {
-            shared, context, ..
-        } = &self.blocks;
+        let (shared, context) = (&self.blocks.shared, &self.blocks.context);
         context.releasing.fetch_add(1, SeqCst);
         while let Some(_no_capture) = shared.gate.no_capture(thread)
             && self.free_next(trim).is_some()
         {}
         context.releasing.fetch_sub(1, SeqCst);
-    }
-
-    /// The driver gives peers access to its own blocks.
-    fn set_access(&self, _: u32, _: bool) -> Result<(), D::Error> {
-        Ok(())
     }
 
     fn report(&self, report: &mut Report) {

@@ -8,7 +8,7 @@
 use crate::context::{LateFence, OpenContext, Shared};
 use crate::deferred::{ContextSet, Fences};
 use crate::driver::{Driver, Obstacle};
-use crate::gate::{Closed, Thread};
+use crate::gate::{Blocker, Closed, Thread};
 use crate::sync::poll_until;
 use std::time::{Duration, Instant};
 
@@ -42,12 +42,12 @@ impl Timeout {
     /// only once. A tenth always remains, because the earlier steps may have spent the time on work.
     pub fn remaining_since(self, began: Instant) -> Self {
         let limit = self.limit.saturating_sub(began.elapsed());
-        Self {
-            limit: limit.max(self.limit / 10),
-            ..self
-        }
+        let limit = limit.max(self.limit / 10);
+        Self { limit, ..self }
     }
 }
+
+pub type Paused<'a, D> = Result<Pause<'a, D>, Obstacle>;
 
 pub struct Pause<'a, D: Driver> {
     pub thread: &'a Thread,
@@ -55,37 +55,24 @@ pub struct Pause<'a, D: Driver> {
     pub began: Instant,
     /// The contexts that have been shown idle.
     pub idle: ContextSet,
-    pub accepts_late_fences: bool,
+    accepts_late_fences: bool,
     shared: &'a Shared<D>,
     timeout: Timeout,
 }
 
 impl<'a, D: Driver> Pause<'a, D> {
     /// Closes the gate. No context has been shown idle yet.
-    pub fn begin(
-        shared: &'a Shared<D>,
-        thread: &'a Thread,
-        timeout: Timeout,
-    ) -> Result<Self, Obstacle> {
-        let no_capture = || {
-            (!shared.gate.capturing())
-                .then_some(())
-                .ok_or(Obstacle::Capture)
-        };
-        no_capture()?;
-        let began = Instant::now();
-        let closed = shared
-            .gate
-            .close(thread, began + timeout.limit)
-            .ok_or(Obstacle::Busy)?;
-        no_capture()?;
-        let accepts_late_fences = timeout.limit <= BRIEF;
+    pub fn begin(shared: &'a Shared<D>, thread: &'a Thread, timeout: Timeout) -> Paused<'a, D> {
+        let (gate, began) = (shared.gate, Instant::now());
+        let closed = (!gate.capturing()).then(|| gate.close(thread, began + timeout.limit));
+        let closed = closed.filter(|_| !gate.capturing());
+        let closed = closed.ok_or(Obstacle::Capture)?.ok_or(Obstacle::Busy)?;
         Ok(Self {
             thread,
             closed,
             began,
             idle: 0,
-            accepts_late_fences,
+            accepts_late_fences: timeout.limit <= BRIEF,
             shared,
             timeout,
         })
@@ -97,17 +84,15 @@ impl<'a, D: Driver> Pause<'a, D> {
         thread: &'a Thread,
         timeout: Timeout,
         accepts_late_fences: bool,
-    ) -> Result<Self, Obstacle> {
+    ) -> Paused<'a, D> {
         shared.driver.obstacle().map_or(Ok(()), Err)?;
         let mut pause = Self::begin(shared, thread, timeout)?;
         pause.accepts_late_fences = accepts_late_fences;
-        let idle = pause.await_idle(ContextSet::MAX);
-        idle.then_some(pause).ok_or(Obstacle::Busy)
-    }
-
-    /// Whether mappings on `device` may be removed before the pause's deadline.
-    pub fn await_device(&mut self, device: u32) -> bool {
-        self.await_idle(self.shared.users_of_device(device))
+        match pause.await_idle(ContextSet::MAX) {
+            false => Err(Obstacle::Busy),
+            true if shared.gate.has(Blocker::FailedRelocation) => Err(Obstacle::DriverError),
+            true => Ok(pause),
+        }
     }
 
     /// Whether the contexts of `set` finish their work before the pause's deadline.

@@ -48,8 +48,15 @@ pub trait Pool<D: Driver>: Any + Send + Sync {
     /// Gives cached memory back if that is quick. The program has just waited in a free.
     fn trim_after_free(&self, thread: &Thread, trim: Trim);
 
-    /// Lets `device` use the pool's memory or stops it, after a change of the context's peers.
-    fn set_access(&self, device: u32, allowed: bool) -> Result<(), D::Error>;
+    /// Whether the pool has memory that is no longer wanted and that only a trim can give back.
+    fn has_pending_releases(&self) -> bool {
+        false
+    }
+
+    /// Follows a change of the context's peers. The driver sees to that for its own blocks.
+    fn set_access(&self, _device: u32, _allowed: bool) -> Result<(), D::Error> {
+        Ok(())
+    }
 
     /// Adds the figures that only this kind of pool has.
     fn report(&self, report: &mut Report);
@@ -95,28 +102,6 @@ pub trait Pool<D: Driver>: Any + Send + Sync {
         Ok(start)
     }
 
-    /// Frees a live block after a wait, if a wait is allowed. `caller` holds the current context.
-    fn free_after_wait(
-        &self,
-        thread: &Thread,
-        start: DeviceAddr,
-        caller: ContextSet,
-    ) -> Result<Freed, D::Error> {
-        let blocks = self.blocks();
-        let earlier = blocks.context.deferred.snapshot().end;
-        let waited = blocks
-            .shared
-            .wait_for(thread, blocks.context.users() | caller)?;
-        let Some(block) = blocks.retire(start) else {
-            return Ok(Freed::Invalid);
-        };
-        match waited {
-            true => self.finish_free(thread, earlier, blocks.unless_retained(block)),
-            false => self.defer(thread, block, caller, FreeMode::Sync),
-        }
-        Ok(Freed::Done)
-    }
-
     /// Queues a retired block. When a batch is complete, a fence covers it, or else a wait if `mode` allows.
     fn defer(&self, thread: &Thread, block: Block, caller: ContextSet, mode: FreeMode) {
         let blocks = self.blocks();
@@ -144,9 +129,8 @@ pub trait Pool<D: Driver>: Any + Send + Sync {
     fn trim_or_postpone(&self, pause: Option<&mut Pause<D>>, trim: Trim) -> Option<Bytes> {
         let released = pause.and_then(|pause| self.trim(pause, trim));
         if released.is_none() {
-            self.blocks()
-                .context
-                .update(|state| state.postponed_trim = Some(trim));
+            let context = &self.blocks().context;
+            context.update(|state| state.postponed_trim = Some(trim));
         }
         released
     }

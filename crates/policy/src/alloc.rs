@@ -1,8 +1,9 @@
-//! Where blocks go: size classes, slabs, good fit, and the two backings under them.
+//! Where blocks go: size classes, slabs, best fit, and the two backings under them.
 //!
 //! Each structure states its invariants at the top of its file. Its `check_invariants` panics if one
 //! is broken, and the property tests call it after every step.
 
+mod best_fit;
 mod block;
 pub mod classes;
 pub mod movable;
@@ -11,7 +12,6 @@ pub mod paging;
 pub mod relocation;
 mod slabs;
 mod store;
-mod tlsf;
 
 pub use block::{Block, Kind, Lookup, NotLive};
 pub use movable::Movable;
@@ -29,6 +29,3 @@ pub const GRANULE: Bytes = Bytes::mib(2);
 
 /// The driver packs requests up to this size into shared granules, and rounds larger ones.
 pub const LARGEST_SHARED: Bytes = Bytes::mib(1);
-
-/// Ends a list that is linked by indices.
-const NONE: u32 = u32::MAX;

@@ -89,12 +89,18 @@ impl<D: Driver> Heap<D> {
             None => return Ok(Freed::Foreign),
         };
         // The driver's handle to an exported block must stop working now, not when a fence has passed.
-        if waits || mode == FreeMode::Sync && block.marked {
-            return pool.free_after_wait(thread, addr, caller);
+        let waits = waits || mode == FreeMode::Sync && block.marked;
+        let (blocks, context) = (pool.blocks(), &pool.blocks().context);
+        let earlier = context.deferred.snapshot().end;
+        let waited = waits && self.shared.wait_for(thread, context.users() | caller)?;
+        match blocks.retire(addr) {
+            None => return Ok(Freed::Invalid),
+            Some(block) if waited => {
+                pool.finish_free(thread, earlier, blocks.unless_retained(block))
+            }
+            Some(block) => pool.defer(thread, block, caller, mode),
         }
-        let retired = pool.blocks().retire(addr);
-        let deferred = retired.map(|block| pool.defer(thread, block, caller, mode));
-        Ok(deferred.map_or(Freed::Invalid, |()| Freed::Done))
+        Ok(Freed::Done)
     }
 
     /// Lets the memory of a block for which [`Driver::retains`] returned true be reused.
@@ -106,8 +112,7 @@ impl<D: Driver> Heap<D> {
 
     /// Waits for one context, as a free would.
     pub fn wait_unless_capturing(&self, thread: &Thread, handle: usize) -> Result<(), D::Error> {
-        self.shared
-            .wait_for(thread, self.shared.set_of(handle))
-            .map(drop)
+        let context = self.shared.set_of(handle);
+        self.shared.wait_for(thread, context).map(drop)
     }
 }

@@ -32,18 +32,18 @@ impl<D: Driver> Heap<D> {
         let deadline = Instant::now() + timeout.limit;
         let (mut pools, mut released) = (self.pools(Some(device)), None);
         pools.retain(|pool| {
-            pool.blocks().release_spare_spans();
-            pool.blocks().context.has_deferred() || pool.blocks().can_trim(trim)
+            let blocks = pool.blocks();
+            blocks.release_spare_spans();
+            blocks.context.has_deferred() || blocks.can_trim(trim) || pool.has_pending_releases()
         });
-        if !pools.is_empty() || self.has_pending_releases(device) {
+        if !pools.is_empty() {
             let mut pause = Pause::begin(&self.shared, thread, timeout).ok();
-            let pending = pause
-                .as_mut()
-                .and_then(|pause| self.pending.retry(&self.driver, pause, device));
-            let each = pools
-                .iter()
-                .filter_map(|pool| pool.trim_or_postpone(pause.as_mut(), trim));
-            released = each.chain(pending).reduce(|sum, bytes| sum + bytes);
+            for pool in pools {
+                if let Some(bytes) = pool.trim_or_postpone(pause.as_mut(), trim) {
+                    *released.get_or_insert_default() += bytes;
+                }
+            }
+            self.drop_finished_pools();
         }
         self.await_releases(device, deadline);
         released
@@ -62,7 +62,8 @@ impl<D: Driver> Heap<D> {
 
     /// Whether pages of `device` that are no longer wanted, such as a destroyed context's, await a trim.
     pub fn has_pending_releases(&self, device: u32) -> bool {
-        self.pending.held_on(device).is_some()
+        let pools = self.pools(Some(device));
+        pools.iter().any(|pool| pool.has_pending_releases())
     }
 
     /// Recycles deferred blocks as their fences pass, for a program that has stopped freeing.
@@ -72,9 +73,9 @@ impl<D: Driver> Heap<D> {
         if !pools.is_empty()
             && let Ok(_pause) = Pause::begin(&self.shared, thread, Timeout::OPPORTUNISTIC)
         {
-            pools
-                .iter()
-                .for_each(|pool| _ = pool.blocks().collect_deferred(thread));
+            for pool in pools {
+                pool.blocks().collect_deferred(thread);
+            }
         }
     }
 
@@ -92,19 +93,14 @@ impl<D: Driver> Heap<D> {
         work: impl FnOnce(),
     ) -> bool {
         let pause = Pause::begin(&self.shared, thread, timeout);
-        pause.is_ok_and(|mut pause| pause.await_device(device).then(work).is_some())
+        let users = || self.shared.users_of_device(device);
+        pause.is_ok_and(|mut pause| pause.await_idle(users()).then(work).is_some())
     }
 
     /// With `count_free_slots`, each slab class's `cached` includes its free slots, which takes a walk.
     pub fn report(&self, device: u32, count_free_slots: bool) -> Report {
-        let held = self.pending.held_on(device).unwrap_or_default();
-        let classes = vec![ClassUse::default(); CLASSES];
-        let mut report = Report {
-            held,
-            cached: held,
-            classes,
-            ..Report::default()
-        };
+        let mut report = Report::default();
+        report.classes.resize(CLASSES, ClassUse::default());
         for pool in self.pools(Some(device)) {
             let blocks = pool.blocks();
             for slabs in (0..ARENAS).filter_map(|arena| blocks.slabs(arena)) {
@@ -119,10 +115,9 @@ impl<D: Driver> Heap<D> {
             report.held += store.backing.held();
             report.cached += (store.backing.cached() + deferred).min(store.backing.held());
         }
-        report
-            .classes
-            .iter()
-            .for_each(|class| report.total.merge(class));
+        for class in &report.classes {
+            report.total.merge(class);
+        }
         report
     }
 }

@@ -1,102 +1,64 @@
 //! Moving one pool's pages to the host, and back.
 
-use super::MovablePool;
-use super::pages::PageAllocator;
+use super::pager::Pager;
 use crate::driver::{Driver, Obstacle};
 use crate::gate::Closed;
-use crate::report::Relocations;
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Movable;
 use cuota_policy::alloc::movable::Place;
-use std::sync::atomic::Ordering::Relaxed;
 
-impl<D: Driver> MovablePool<D> {
+impl<D: Driver> Pager<'_, D> {
     /// Whether host memory can be mapped at the pool's addresses. A driver that declares so can still
     /// fail, as in a container that may not choose its NUMA node. A host that is full for now is no failure.
-    pub(crate) fn has_host_pages(&self) -> bool {
-        let mut allocator = self.allocator();
-        let mut trial = || match allocator.create(0..1, Place::Host) {
-            Ok(page) => {
-                self.made_host_page.store(true, Relaxed);
-                allocator.release(page);
-                true
-            }
-            Err(error) => D::is_shortage(&error),
-        };
-        self.driver().maps_host_memory(self.blocks.context.value())
-            && (self.made_host_page.load(Relaxed) || trial())
-    }
-
-    /// Whether some of the pool's memory is in host buffers, where no GPU work can reach it.
-    pub(crate) fn has_buffers(&self) -> bool {
-        self.table().pages().any(|page| page.place == Place::Buffer)
-    }
-
-    /// The device memory that bringing everything back would take.
-    pub(crate) fn evicted_in_use(&self) -> Bytes {
-        self.table().evicted_in_use()
-    }
-
-    /// Moves pages to the host until the pool holds at most `target` on the device.
-    pub(crate) fn evict(
-        &self,
-        closed: &Closed,
-        target: Bytes,
-        moved: &mut Bytes,
-        mut progress: impl FnMut(),
-    ) -> Result<(), Obstacle> {
-        while self.blocks.held() > target {
-            self.check_stop()?;
-            let Some(plan) = self.detach(Movable::next_move_to_host) else {
-                let all_moved = self.table().guarded() == Bytes::ZERO;
-                return all_moved.then_some(()).ok_or(Obstacle::Guarded);
-            };
-            let place = match self.has_host_pages() {
-                true => Place::Host,
-                false => Place::Buffer,
-            };
-            *moved += self.move_pages(closed, plan, place, &mut self.allocator())?;
-            progress();
+    pub fn has_host_pages(&mut self) -> bool {
+        let declared = self.driver.maps_host_memory(self.context());
+        if !declared || self.pool.state.lock().made_host_page {
+            return declared;
         }
-        Ok(())
+        let trial = self.create(0..1, Place::Host);
+        self.pool.state.lock().made_host_page |= trial.is_ok();
+        let released = trial.map(|loose| self.release([loose]));
+        released.err().is_none_or(|error| D::is_shortage(&error))
+    }
+
+    /// Moves one page to the host. False if none is left on the device.
+    pub fn evict_page(&mut self, closed: &Closed) -> Result<bool, Obstacle> {
+        self.check_stop()?;
+        let Some(plan) = self.pool.table().detach(Movable::next_move_to_host) else {
+            let all_moved = self.pool.table().guarded() == Bytes::ZERO;
+            return all_moved.then_some(false).ok_or(Obstacle::Guarded);
+        };
+        let place = match self.has_host_pages() {
+            true => Place::Host,
+            false => Place::Buffer,
+        };
+        self.run(closed, plan, place).map(|()| true)
     }
 
     /// Creates every page that `restore` will need, since a charge does not keep others off a full device.
-    pub(crate) fn stock_for_restore(
-        &self,
-        allocator: &mut PageAllocator<D>,
-    ) -> Result<(), D::Error> {
-        let targets = self.table().targets_on_device();
-        for granules in targets
-            .into_iter()
-            .take_while(|_| !self.driver().must_stop())
-        {
-            let page = allocator.create(granules, Place::Device)?;
-            allocator.stock.push(page);
+    pub fn stock_for_restore(&mut self) -> Result<(), D::Error> {
+        let (driver, targets) = (self.driver, self.pool.table().targets_on_device());
+        for granules in targets.into_iter().take_while(|_| !driver.must_stop()) {
+            let loose = self.create(granules, Place::Device)?;
+            self.stock.push(loose);
         }
         Ok(())
     }
 
-    /// Moves every page that is on the host back to the device.
-    pub(crate) fn restore(
-        &self,
-        closed: &Closed,
-        allocator: &mut PageAllocator<D>,
-        mut progress: impl FnMut(),
-    ) -> Result<(), Obstacle> {
-        let mut done = Relocations::default();
-        while let Some(plan) = self.detach(Movable::next_move_to_device) {
-            done.moved += self.move_pages(closed, plan, Place::Device, allocator)?;
+    /// Moves every page that is on the host back to the device. Every context is idle.
+    pub fn restore(&mut self, closed: &Closed, mut progress: impl FnMut()) -> Result<(), Obstacle> {
+        self.release_pending();
+        let pool = self.pool;
+        while let Some(plan) = { pool.table().detach(Movable::next_move_to_device) } {
+            self.run(closed, plan, Place::Device)?;
             progress();
             self.check_stop()?;
         }
-        self.record(&done);
         Ok(())
     }
 
     fn check_stop(&self) -> Result<(), Obstacle> {
-        (!self.driver().must_stop())
-            .then_some(())
-            .ok_or(Obstacle::Busy)
+        let goes_on = !self.driver.must_stop();
+        goes_on.then_some(()).ok_or(Obstacle::Busy)
     }
 }

@@ -1,111 +1,107 @@
-//! Putting pages under addresses that have just been taken.
+//! Putting pages under addresses that have just been taken, and releasing those that hold nothing.
 
-use super::MovablePool;
-use super::pages::{LoosePage, PageAllocator};
+use super::pager::{LoosePage, Pager};
 use crate::driver::Driver;
 use crate::gate::Thread;
 use crate::pause::{Pause, Timeout};
-use crate::pool::Blocks;
 use cuota_policy::Bytes;
+use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::movable::{Granules, Place, bytes_of};
 use cuota_policy::alloc::paging::Step;
 use cuota_policy::alloc::relocation::Occasion;
 
-impl<D: Driver> MovablePool<D> {
+impl<D: Driver> Pager<'_, D> {
     /// Puts memory behind `range`. False if the pool cannot be changed just now.
-    pub(super) fn back(&self, thread: &Thread, range: &Granules) -> Result<bool, D::Error> {
-        let Blocks {
-            shared, context, ..
-        } = &self.blocks;
+    pub(super) fn back(&mut self, thread: &Thread, range: &Granules) -> Result<bool, D::Error> {
+        let (pool, shared) = (self.pool, &self.pool.blocks.shared);
         // Asking for the room can take a driver call, so first see whether any answer would matter.
         let no_room = Occasion::Growth { room: Bytes::ZERO };
-        let could_compact = self.table().trigger(no_room, None).is_some();
-        if could_compact || self.table().has_too_many_pages() {
-            let room = shared.driver.room(context.value());
-            self.compact(thread, Occasion::Growth { room }, Timeout::OPPORTUNISTIC);
+        let could_compact = pool.table().trigger(no_room, None).is_some();
+        if could_compact || pool.table().has_too_many_pages() {
+            let room = self.driver.room(self.context());
+            Pager::new(pool).compact(thread, Occasion::Growth { room }, Timeout::OPPORTUNISTIC);
         }
         // Reusing empty pages needs a pause. It ends before any page is charged and created.
-        let next_unmap = || self.table().next_step(range, true).filter(Step::unmaps);
-        if next_unmap().is_some()
+        let unmaps = pool.table().next_step(range, true).is_some();
+        if unmaps
             && let Ok(mut pause) = Pause::begin(shared, thread, Timeout::OPPORTUNISTIC)
-            && pause.await_device(context.id.device)
+            && pause.await_idle(shared.users_of_device(pool.blocks.device()))
         {
-            self.run_steps(range, next_unmap)?;
+            self.run_steps(range, true)?;
         }
         let _inside = shared.gate.enter(thread);
-        self.run_steps(range, || self.table().next_step(range, false))
+        self.run_steps(range, false)
     }
 
-    /// The caller is inside the gate. False if the pool cannot be changed just now.
-    fn run_steps(
-        &self,
-        range: &Granules,
-        next: impl Fn() -> Option<Step>,
-    ) -> Result<bool, D::Error> {
-        let _alone = self.growth.lock();
-        if self.blocks.shared.gate.blocker().is_some() || self.blocks.context.is_closed() {
+    /// Runs the steps that unmap, or else the others. The caller is inside the gate.
+    fn run_steps(&mut self, range: &Granules, unmaps: bool) -> Result<bool, D::Error> {
+        let (pool, _alone) = (self.pool, self.pool.growth.lock());
+        if pool.blocks.shared.gate.blocker().is_some() || pool.blocks.context.is_closed() {
             return Ok(false);
         }
-        let mut allocator = self.allocator();
-        while let Some(step) = next() {
-            self.run_step(step, range, &mut allocator)?;
-        }
+        let next = || pool.table().next_step(range, unmaps);
+        std::iter::from_fn(next).try_for_each(|step| self.run_step(step, range))?;
         Ok(true)
     }
 
-    fn run_step(
-        &self,
-        step: Step,
-        range: &Granules,
-        allocator: &mut PageAllocator<D>,
-    ) -> Result<(), D::Error> {
-        // Another thread may have started to use the page since the step was planned.
-        let unmap_if_empty = |first| {
-            let page = self.table().remove_if_empty(first);
-            page.map(|page| self.unmap(page)).transpose()
-        };
+    fn run_step(&mut self, step: Step, range: &Granules) -> Result<(), D::Error> {
         match step {
-            Step::Release(first) => _ = unmap_if_empty(first)?.map(|page| allocator.release(page)),
-            Step::Remap { from, to } => {
-                if let Some(mut loose) = unmap_if_empty(from)? {
-                    loose.page.granules = to..to + loose.page.granules.len() as u32;
-                    self.map_and_insert(loose, allocator)?;
+            Step::Unmap { from, remap_to } => {
+                // Another thread may have started to use the page since the step was planned.
+                let page = self.pool.table().remove_if_empty(from);
+                let loose = page.map(|page| self.unmap_or_insert(page)).transpose()?;
+                match (loose, remap_to) {
+                    (Some(mut loose), Some(to)) => {
+                        loose.page.granules = to..to + loose.page.granules.len() as u32;
+                        self.map_and_insert(loose)?;
+                    }
+                    (loose, _) => _ = self.release(loose),
                 }
             }
             Step::Create { mut wanted, needed } => {
                 // Charging all at once keeps a request that cannot be met from taking others' room meanwhile.
-                let missing = self.table().unbacked(range);
-                allocator.raise_credit(missing)?;
-                let page = loop {
-                    match allocator.create(wanted.clone(), Place::Device) {
+                let missing = self.pool.table().unbacked(range);
+                self.raise_credit(missing)?;
+                let loose = loop {
+                    match self.create(wanted.clone(), Place::Device) {
                         Err(error) if D::is_shortage(&error) && wanted.end > needed.end => {
                             wanted.end = needed.end + (wanted.end - needed.end) / 2;
                         }
                         created => break created?,
                     }
                 };
-                self.map_and_insert(page, allocator)?;
+                self.map_and_insert(loose)?;
             }
             Step::Grant(granules) => {
-                let at = self.table().address_of(granules.start);
-                self.driver()
-                    .set_access(at, bytes_of(&granules), &self.devices(), true)?;
-                self.table().set_granted(granules);
+                let at = self.pool.table().address_of(granules.start);
+                self.grant(at, bytes_of(&granules))?;
+                self.pool.table().set_granted(granules);
             }
         }
         Ok(())
     }
 
-    fn map_and_insert(
-        &self,
-        mut page: LoosePage,
-        allocator: &mut PageAllocator<D>,
-    ) -> Result<(), D::Error> {
-        let mapped = page.map(self.driver(), self.address_of(&page.page));
+    fn map_and_insert(&mut self, mut loose: LoosePage) -> Result<(), D::Error> {
+        let at = self.pool.address_of(&loose.page);
+        let mapped = self.map(&mut loose, at);
         match mapped {
-            Ok(()) => self.insert([page]),
-            Err(_) => _ = allocator.release(page),
+            Ok(()) => self.pool.insert([loose]),
+            Err(_) => _ = self.release([loose]),
         }
         mapped
+    }
+
+    /// Releases the pending pages, and the empty ones that `trim` asks for. `None` if the device stayed busy.
+    pub(super) fn trim(&mut self, pause: &mut Pause<D>, trim: Trim) -> Option<Bytes> {
+        let (pool, blocks) = (self.pool, &self.pool.blocks);
+        let users = || blocks.shared.users_of_device(blocks.device());
+        blocks.prepare_trim(pause, users).then_some(())?;
+        let (mut released, next) = (self.release_pending(), || pool.table().remove_next(trim));
+        while !self.driver.must_stop()
+            && let Some(Ok(loose)) = next().map(|page| self.unmap_or_insert(page))
+        {
+            released += self.release([loose]);
+        }
+        Some(released)
     }
 }

@@ -4,7 +4,7 @@
 //! block is live.
 
 use crate::arenas::SlabsGuard;
-use crate::context::{FenceSet, OpenContext, Shared};
+use crate::context::{OpenContext, Shared};
 use crate::deferred::ContextSet;
 use crate::driver::Driver;
 use crate::gate::Thread;
@@ -22,18 +22,15 @@ pub struct Blocks<D: Driver, B: ?Sized = dyn Backing> {
     pub store: Mutex<Store<B>>,
 }
 
-impl<D: Driver, B> Blocks<D, B> {
-    pub fn new(shared: Arc<Shared<D>>, context: Arc<OpenContext<D>>, backing: B) -> Self {
-        let store = Mutex::new(Store::new(backing));
-        Self {
-            shared,
-            context,
-            store,
-        }
-    }
-}
-
 impl<D: Driver, B: Backing + ?Sized> Blocks<D, B> {
+    pub fn driver(&self) -> &D {
+        &self.shared.driver
+    }
+
+    pub fn device(&self) -> u32 {
+        self.context.id.device
+    }
+
     pub fn held(&self) -> Bytes {
         self.store.lock().backing.held()
     }
@@ -43,9 +40,8 @@ impl<D: Driver, B: Backing + ?Sized> Blocks<D, B> {
     }
 
     pub fn take_cached(&self, len: Bytes, kind: Kind) -> Option<DeviceAddr> {
-        self.store
-            .lock()
-            .take_cached(len, kind, self.shared.now_ms())
+        let mut store = self.store.lock();
+        store.take_cached(len, kind, self.shared.now_ms())
     }
 
     pub fn give(&self, start: DeviceAddr) {
@@ -68,7 +64,7 @@ impl<D: Driver, B: Backing + ?Sized> Blocks<D, B> {
     /// Cuts a span that was just taken into slots, and returns one for `size`. If the span map cannot
     /// list the span, it goes back to the store.
     pub fn add_span(&self, arena: usize, base: DeviceAddr, size: Bytes) -> Option<DeviceAddr> {
-        let class = Class::of(size);
+        let (class, spans) = (Class::of(size), &self.shared.arenas.spans);
         let mut slabs = self.slabs(arena)?;
         let owner = Owner::new(self.context.index, arena, slabs.next_id());
         let Some(owner) = owner.filter(|_| SpanMap::can_hold(base, class.span_len())) else {
@@ -76,10 +72,7 @@ impl<D: Driver, B: Backing + ?Sized> Blocks<D, B> {
             return None;
         };
         slabs.add(class, base);
-        self.shared
-            .arenas
-            .spans
-            .insert(base, class.span_len(), owner);
+        spans.insert(base, class.span_len(), owner);
         slabs.take(class, size)
     }
 
@@ -161,26 +154,14 @@ impl<D: Driver, B: Backing + ?Sized> Blocks<D, B> {
     /// Recycles the deferred blocks whose fence has passed, and fences the rest. It never waits.
     /// Returns false if the driver has no fences.
     pub fn collect_deferred(&self, thread: &Thread) -> bool {
-        let Self {
-            shared, context, ..
-        } = self;
+        let (shared, context) = (&self.shared, &self.context);
         let no_capture = shared.gate.no_capture(thread);
         // Poison needs a wait, so it is left to the next free or pause.
         if no_capture.is_none() || shared.options.poison {
             return true;
         }
-        let record = |users| {
-            let users = shared.contexts(context.with_peers() | users).into_iter();
-            users
-                .map(|user| Some((Arc::downgrade(&user), user.record_fence(&shared.driver)?)))
-                .collect()
-        };
-        let have_passed = |fences: &FenceSet<D>| {
-            fences.iter().all(|(user, number)| {
-                user.upgrade()
-                    .is_none_or(|user| user.fence_passed(&shared.driver, *number))
-            })
-        };
+        let record = |users| shared.record_fences(context.with_peers() | users);
+        let have_passed = |fences: &_| shared.have_passed(fences);
         let (blocks, has_fences) = context.deferred.collect(record, have_passed);
         blocks.into_iter().for_each(|block| self.recycle(block));
         context.update(|_| ());
@@ -189,13 +170,8 @@ impl<D: Driver, B: Backing + ?Sized> Blocks<D, B> {
 
     /// Recycles `also` and the deferred blocks before `end`. The work that might use them has finished.
     pub fn recycle_finished(&self, thread: &Thread, end: u64, also: Option<Block>) {
-        for block in self
-            .context
-            .deferred
-            .take_before(end)
-            .into_iter()
-            .chain(also)
-        {
+        let deferred = self.context.deferred.take_before(end);
+        for block in deferred.into_iter().chain(also) {
             match !self.shared.options.poison || self.poison(thread, block) {
                 true => self.recycle(block),
                 false => _ = self.defer(block, 0),
@@ -206,16 +182,13 @@ impl<D: Driver, B: Backing + ?Sized> Blocks<D, B> {
 
     /// False if the fill could not be queued yet, or may still be running.
     fn poison(&self, thread: &Thread, block: Block) -> bool {
-        let Self {
-            shared, context, ..
-        } = self;
+        let (shared, context) = (&self.shared, &self.context);
         let (inside, no_capture) = (shared.gate.enter(thread), shared.gate.no_capture(thread));
         if no_capture.is_none() || shared.gate.blocker().is_some() {
             return false;
         }
-        let queued = shared
-            .driver
-            .poison(context.value(), block.start, block.size);
+        let Block { start, size, .. } = block;
+        let queued = self.driver().poison(context.value(), start, size);
         drop((no_capture, inside));
         queued.is_err() || matches!(shared.wait_for(thread, context.bit()), Ok(true))
     }
@@ -237,24 +210,21 @@ impl<D: Driver, B: Backing + ?Sized> Blocks<D, B> {
     }
 
     pub fn check_invariants(&self) {
-        let taken = self.store.lock().check_invariants();
+        let mut taken = self.store.lock().check_invariants();
         let mut spans = Vec::new();
         for arena in 0..ARENAS {
             let slabs = self.context.arenas.lock(arena);
             slabs.check_invariants();
             for Span { id, base, len } in slabs.spans() {
-                let listed =
-                    [base, base + Bytes(len.0 - 1)].map(|at| self.shared.arenas.spans.get(at));
+                let ends = [base, base + Bytes(len.0 - 1)];
+                let listed = ends.map(|addr| self.shared.arenas.spans.get(addr));
                 assert_eq!(listed, [Owner::new(self.context.index, arena, id); 2]);
                 spans.push((base, len, Kind::Span));
             }
         }
         spans.sort_by_key(|(base, ..)| *base);
-        assert!(
-            spans
-                .iter()
-                .eq(taken.iter().filter(|it| it.2 == Kind::Span))
-        );
+        taken.retain(|(.., kind)| *kind == Kind::Span);
+        assert_eq!(spans, taken);
         for block in self.context.deferred.check_invariants() {
             assert_eq!(self.find(block.start, false), Lookup::Dead);
         }

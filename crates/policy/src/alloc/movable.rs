@@ -6,7 +6,7 @@
 //! A page is taken out of the table while the heap changes it. An allocation that lands on its addresses
 //! meanwhile finds them unbacked, and waits.
 
-use super::tlsf::Tlsf;
+use super::best_fit::BestFit;
 use super::{ALIGNMENT, Backing, GRANULE, Kind, Trim};
 use crate::{Bytes, DeviceAddr};
 use rustc_hash::FxHashMap;
@@ -16,6 +16,9 @@ use std::ops::Range;
 
 /// Blackwell's tensor memory accelerator may read this far from a tensor's start, whatever its size.
 pub const OVERREAD: Bytes = Bytes::kib(128);
+
+/// No page is larger, in granules.
+pub(super) const LARGEST_PAGE: u32 = 256;
 
 /// Consecutive granules, counted from the start of the pool's addresses.
 pub type Granules = Range<u32>;
@@ -54,6 +57,11 @@ impl Page {
     pub fn size(&self) -> Bytes {
         bytes_of(&self.granules)
     }
+
+    /// The device memory that the page takes.
+    pub fn on_device(&self) -> Bytes {
+        Bytes(self.size().0 * u64::from(self.place == Place::Device))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -83,20 +91,20 @@ impl EmptyPages {
         let page = &entry.page;
         let on_device = page.place == Place::Device;
         let key = (on_device, entry.idle_since_ms, Reverse(page.granules.start));
-        let size = if on_device { page.size() } else { Bytes::ZERO };
+
         if empty && self.order.insert(key) {
-            self.on_device += size;
+            self.on_device += page.on_device();
         } else if !empty && self.order.remove(&key) {
-            self.on_device.debit(size);
+            self.on_device.debit(page.on_device());
         }
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Movable {
     base: DeviceAddr,
-    len: Bytes,
-    space: Tlsf,
+    pub(super) len: Bytes,
+    space: BestFit,
     /// This grows only as far as addresses have been used.
     granules: Vec<Granule>,
     /// By first granule.
@@ -111,31 +119,21 @@ pub struct Movable {
 }
 
 impl Movable {
-    /// `base` and `len` are multiples of the granule.
-    pub fn new(base: DeviceAddr, len: Bytes) -> Self {
-        let mut space = Tlsf::default();
-        space.add_region(base, len - GRANULE);
-        Self {
-            base,
-            len,
-            space,
-            granules: Vec::new(),
-            pages: FxHashMap::default(),
-            empties: EmptyPages::default(),
-            guards: FxHashMap::default(),
-            held: Bytes::ZERO,
-            in_use: 0,
-            high_water: 0,
-        }
+    /// `base` and `reserved` are multiples of the granule. The end of the range is kept as the window.
+    pub fn new(base: DeviceAddr, reserved: Bytes) -> Self {
+        let mut movable = Self::default();
+        (movable.base, movable.len) = (base, reserved - bytes_of(&(0..LARGEST_PAGE)));
+        movable.space.add_region(base, movable.len - GRANULE);
+        movable
+    }
+
+    /// Where a relocation maps new pages while it fills them.
+    pub fn window(&self) -> DeviceAddr {
+        self.base + self.len
     }
 
     pub fn address_of(&self, granule: u32) -> DeviceAddr {
         self.base + bytes_of(&(0..granule))
-    }
-
-    /// All the granules that the pool has addresses for.
-    pub fn extent(&self) -> Granules {
-        0..(self.len.0 / GRANULE.0) as u32
     }
 
     /// The granules that must be mapped while a block or span lives.
@@ -150,8 +148,12 @@ impl Movable {
 
     /// Bytes of pages that are not on the device.
     pub fn evicted(&self) -> Bytes {
-        let evicted = self.pages().filter(|page| page.place != Place::Device);
-        evicted.map(Page::size).sum()
+        self.pages().map(Page::size).sum::<Bytes>() - self.held
+    }
+
+    /// Whether some pages are in host buffers, where no GPU work can reach them.
+    pub fn has_buffers(&self) -> bool {
+        self.pages().any(|page| page.place == Place::Buffer)
     }
 
     pub fn pages(&self) -> impl Iterator<Item = &Page> {
@@ -159,19 +161,16 @@ impl Movable {
     }
 
     /// The pages under `granules`, in address order.
-    pub fn pages_under(&self, granules: Granules) -> Vec<Page> {
-        let mut firsts: Vec<u32> = granules
-            .filter_map(|index| self.granule(index).page)
-            .collect();
+    pub(super) fn pages_under(&self, granules: Granules) -> Vec<Page> {
+        let firsts = granules.filter_map(|index| self.granule(index).page);
+        let mut firsts: Vec<u32> = firsts.collect();
         firsts.dedup();
         let entries = firsts.iter().filter_map(|first| self.pages.get(first));
         entries.map(|entry| entry.page.clone()).collect()
     }
 
     pub fn insert(&mut self, page: Page, now_ms: u64) {
-        if page.place == Place::Device {
-            self.held += page.size();
-        }
+        self.held += page.on_device();
         let mut used = 0;
         for granule in self.granules_mut(&page.granules) {
             granule.page = Some(page.granules.start);
@@ -186,13 +185,11 @@ impl Movable {
         self.pages.insert(entry.page.granules.start, entry);
     }
 
-    pub fn remove(&mut self, first: u32) -> Option<Page> {
+    pub(super) fn remove(&mut self, first: u32) -> Option<Page> {
         let entry = self.pages.remove(&first)?;
         self.empties.set(&entry, false);
         let page = entry.page;
-        if page.place == Place::Device {
-            self.held.debit(page.size());
-        }
+        self.held.debit(page.on_device());
         for granule in self.granules_mut(&page.granules) {
             granule.page = None;
         }
@@ -212,31 +209,29 @@ impl Movable {
     }
 
     /// Keeps the pages under a block where they are until the block's memory is given back.
-    pub fn guard(&mut self, start: DeviceAddr, size: Bytes) -> Granules {
+    pub fn guard(&mut self, start: DeviceAddr, size: Bytes) -> Vec<Page> {
         let granules = self.footprint(start, size, Kind::Block);
         self.guards.insert(start, granules.clone());
-        granules
+        self.pages_under(granules)
     }
 
-    /// The first granule of the empty page that `trim` asks for next: the longest idle.
-    pub fn victim(&self, trim: Trim) -> Option<u32> {
+    /// Removes the next empty page that `trim` asks for: the longest idle goes first.
+    pub fn remove_next(&mut self, trim: Trim) -> Option<Page> {
+        self.remove(self.victim(trim)?)
+    }
+
+    fn victim(&self, trim: Trim) -> Option<u32> {
         let &(on_device, idle_since_ms, Reverse(first)) = self.empties.order.first()?;
         (!on_device || trim.takes(self.cached(), idle_since_ms)).then_some(first)
     }
 
     pub(super) fn granule(&self, index: u32) -> Granule {
-        self.granules
-            .get(index as usize)
-            .copied()
-            .unwrap_or_default()
+        let granule = self.granules.get(index as usize);
+        granule.copied().unwrap_or_default()
     }
 
     pub(super) fn empty_pages(&self) -> impl Iterator<Item = &PageEntry> {
-        let on_device = self
-            .empties
-            .order
-            .iter()
-            .filter(|(on_device, ..)| *on_device);
+        let on_device = self.empties.order.range((true, 0, Reverse(u32::MAX))..);
         on_device.filter_map(|(.., Reverse(first))| self.pages.get(first))
     }
 
@@ -320,30 +315,21 @@ impl Backing for Movable {
     }
 
     fn check_invariants(&self, taken: &[(DeviceAddr, Bytes, Kind)]) {
-        self.space.check_invariants(taken.iter().copied());
+        self.space.check_invariants(taken);
         let mut granules = vec![Granule::default(); self.granules.len()];
-        let footprints = taken
-            .iter()
-            .flat_map(|(start, size, kind)| self.footprint(*start, *size, *kind));
-        footprints.for_each(|index| granules[index as usize].users += 1);
+        for index in taken.iter().flat_map(|it| self.footprint(it.0, it.1, it.2)) {
+            granules[index as usize].users += 1;
+        }
+        let used = |granules: &[Granule]| granules.iter().filter(|it| it.users > 0).count();
         let mut empties = EmptyPages::default();
         for (first, entry) in &self.pages {
             let under = &mut granules[*first as usize..entry.page.granules.end as usize];
             assert!(under.iter_mut().all(|it| it.page.replace(*first).is_none()));
-            assert_eq!(
-                entry.used as usize,
-                under.iter().filter(|it| it.users > 0).count()
-            );
+            assert_eq!(entry.used as usize, used(under));
             empties.set(entry, entry.used == 0);
         }
         assert_eq!((&granules, &empties), (&self.granules, &self.empties));
-        assert_eq!(
-            self.in_use as usize,
-            granules.iter().filter(|it| it.users > 0).count()
-        );
-        assert_eq!(
-            self.held + self.evicted(),
-            self.pages().map(Page::size).sum()
-        );
+        assert_eq!(self.in_use as usize, used(&granules));
+        assert_eq!(self.held, self.pages().map(Page::on_device).sum());
     }
 }

@@ -3,8 +3,8 @@
 //! Invariants: every region is in use, in `cache` or in `to_free`; `held` is the sum of them all, and
 //! `cached` of the last two; no exported region is in `cache`.
 
+use super::best_fit::BestFit;
 use super::classes::{Class, ClassUse};
-use super::tlsf::{ExtentId, Tlsf};
 use super::{ALIGNMENT, Backing, GRANULE, Kind, LARGEST_SHARED, Trim};
 use crate::{Bytes, DeviceAddr};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -24,9 +24,8 @@ struct Cached {
 #[derive(Debug, Default)]
 pub struct Native {
     regions: BTreeMap<DeviceAddr, Bytes>,
-    /// The regions that small requests share, each with its first extent.
-    pages: FxHashMap<DeviceAddr, ExtentId>,
-    shared: Tlsf,
+    /// The regions that small requests share.
+    shared: BestFit,
     cache: FxHashMap<Bytes, VecDeque<Cached>>,
     /// Regions that are known outside the process. They are never used again once they are empty.
     exported: FxHashSet<DeviceAddr>,
@@ -105,10 +104,8 @@ impl Native {
         if self.cached <= trim.keep && trim.idle_since_ms.is_none() {
             return None;
         }
-        let oldest = self
-            .cache
-            .iter()
-            .filter_map(|(len, queue)| Some((*len, queue.front()?)));
+        let queues = self.cache.iter();
+        let oldest = queues.filter_map(|(len, queue)| Some((*len, queue.front()?)));
         let (len, oldest) = oldest.min_by_key(|(_, oldest)| oldest.serial)?;
         trim.takes(self.cached, oldest.since_ms).then_some(len)
     }
@@ -142,8 +139,7 @@ impl Backing for Native {
         let len = size.round_up(ALIGNMENT);
         let start = self.shared.take(len, ALIGNMENT).or_else(|| {
             let page = self.take_from_cache(GRANULE)?;
-            let first = self.shared.add_region(page, GRANULE);
-            self.pages.insert(page, first);
+            self.shared.add_region(page, GRANULE);
             self.shared.take(len, ALIGNMENT)
         })?;
         Some((start, true))
@@ -152,10 +148,8 @@ impl Backing for Native {
     fn give(&mut self, start: DeviceAddr, size: Bytes, _: Kind, now_ms: u64) {
         if size > LARGEST_SHARED {
             self.put_in_cache(start, Self::region_for(size), now_ms);
-        } else if let Some(page) = self.shared.give(start)
-            && let Some(first) = self.pages.remove(&page)
-        {
-            self.shared.remove_if_unused(first);
+        } else if let Some((page, GRANULE)) = self.shared.give(start) {
+            self.shared.remove_region(page);
             self.put_in_cache(page, GRANULE, now_ms);
         }
     }
@@ -178,25 +172,14 @@ impl Backing for Native {
     }
 
     fn check_invariants(&self, taken: &[(DeviceAddr, Bytes, Kind)]) {
-        let (small, large): (Vec<_>, Vec<_>) = taken
-            .iter()
-            .partition(|(_, size, _)| *size <= LARGEST_SHARED);
-        self.shared.check_invariants(small.into_iter().copied());
-        let mut all: Vec<_> = self
-            .cache
-            .values()
-            .flatten()
-            .map(|region| region.base)
-            .collect();
+        let is_small = |it: &(_, Bytes, _)| it.1 <= LARGEST_SHARED;
+        let (small, large): (Vec<_>, Vec<_>) = taken.iter().copied().partition(is_small);
+        let mut all: Vec<_> = self.cache.values().flatten().map(|it| it.base).collect();
         assert!(!all.iter().any(|base| self.exported.contains(base)));
         all.extend(&self.to_free);
         assert_eq!(self.cached, all.iter().map(|base| self.regions[base]).sum());
-        all.extend(
-            large
-                .iter()
-                .map(|(start, ..)| start)
-                .chain(self.pages.keys()),
-        );
+        all.extend(self.shared.check_invariants(&small));
+        all.extend(large.iter().map(|(start, ..)| start));
         all.sort();
         assert!(all.iter().eq(self.regions.keys()));
         assert_eq!(self.held, self.regions.values().copied().sum());

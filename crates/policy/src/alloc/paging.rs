@@ -1,30 +1,18 @@
 //! Which pages to put under addresses that have none. Every page costs driver calls and cannot be
 //! split, so pages grow with the pool, and empty ones are moved before the pool outgrows its needs.
 
-use super::movable::{Granules, Movable, PageEntry, bytes_of};
+use super::movable::{Granules, LARGEST_PAGE, Movable, PageEntry, bytes_of};
 use super::{Backing, GRANULE};
 use crate::Bytes;
 
-/// No page is larger, in granules. Relocation works through a window of this size.
-pub const LARGEST_PAGE: u32 = 256;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Map the empty page that starts at `from` so that it starts at `to`.
-    Remap { from: u32, to: u32 },
-    /// Release the empty page that starts here: it does not fit, and the pool holds enough.
-    Release(u32),
+    /// Unmap the empty page that starts at `from`. Map it at `remap_to`, or release it if it fits nowhere.
+    Unmap { from: u32, remap_to: Option<u32> },
     /// Create a page over `wanted`, or over `needed` if memory is short.
     Create { wanted: Granules, needed: Granules },
     /// Grant access to pages that are mapped.
     Grant(Granules),
-}
-
-impl Step {
-    /// Whether this unmaps something, which needs the gate closed and the context idle.
-    pub fn unmaps(&self) -> bool {
-        matches!(self, Self::Remap { .. } | Self::Release(_))
-    }
 }
 
 impl Movable {
@@ -36,43 +24,34 @@ impl Movable {
 
     /// Bytes under `range` that have no page.
     pub fn unbacked(&self, range: &Granules) -> Bytes {
-        let unbacked = range
-            .clone()
-            .filter(|index| self.granule(*index).page.is_none());
-        bytes_of(&(0..unbacked.count() as u32))
+        let is_unbacked = |index: &u32| self.granule(*index).page.is_none();
+        bytes_of(&(0..range.clone().filter(is_unbacked).count() as u32))
     }
 
-    /// The next thing to do to put memory behind `range`, or `None` once that is done.
-    pub fn next_step(&self, range: &Granules, may_unmap: bool) -> Option<Step> {
-        let unbacked = |index: &u32| self.granule(*index).page.is_none();
-        let Some(first) = range.clone().find(unbacked) else {
+    /// The next step towards putting memory behind `range`. With `unmaps`, only one that unmaps, which
+    /// needs the gate closed and the device idle; otherwise only one that does not.
+    pub fn next_step(&self, range: &Granules, unmaps: bool) -> Option<Step> {
+        let is_unbacked = |index: &u32| self.granule(*index).page.is_none();
+        let Some(first) = range.clone().find(is_unbacked) else {
             let pages = self.pages_under(range.clone());
-            let mut ungranted = pages.iter().filter(|page| !page.granted);
+            let mut ungranted = pages.iter().filter(|page| !page.granted && !unmaps);
             let first = ungranted.next()?;
             let last = ungranted.next_back().unwrap_or(first);
             return Some(Step::Grant(first.granules.start..last.granules.end));
         };
-        let gap = (first..self.extent().end)
-            .take(LARGEST_PAGE as usize)
-            .take_while(unbacked)
-            .count() as u32;
+        let end = (first + LARGEST_PAGE).min((self.len.0 / GRANULE.0) as u32);
+        let gap = (first..end).take_while(is_unbacked).count() as u32;
         let needed = gap.min(range.end - first);
-        if may_unmap && self.held() + self.unbacked(range) > self.ceiling() {
+        if unmaps {
+            (self.held() + self.unbacked(range) > self.ceiling()).then_some(())?;
             let size = |empty: &&PageEntry| empty.page.granules.len() as u32;
             let fitting = self.empty_pages().filter(|empty| size(empty) <= gap);
-            if let Some(best) = fitting
-                .min_by_key(|empty| (size(empty).abs_diff(needed), empty.page.granules.start))
-            {
-                let from = best.page.granules.start;
-                return Some(Step::Remap { from, to: first });
-            }
-            if let Some(smallest) = self.empty_pages().min_by_key(size) {
-                return Some(Step::Release(smallest.page.granules.start));
-            }
+            let best = fitting.min_by_key(|it| (size(it).abs_diff(needed), it.page.granules.start));
+            let page = &best.or_else(|| self.empty_pages().min_by_key(size))?.page;
+            let (from, remap_to) = (page.granules.start, best.map(|_| first));
+            return Some(Step::Unmap { from, remap_to });
         }
-        let wanted = needed
-            .clamp(self.page_size(), 4 * self.page_size())
-            .min(gap);
+        let wanted = gap.min(needed.clamp(self.page_size(), 4 * self.page_size()));
         Some(Step::Create {
             wanted: first..first + wanted,
             needed: first..first + needed.min(wanted),

@@ -76,10 +76,8 @@ impl Movable {
 
     /// Bytes of device pages that must stay where they are.
     pub fn guarded(&self) -> Bytes {
-        let pages = self
-            .pages()
-            .filter(|page| page.place == Place::Device && self.is_guarded(page));
-        pages.map(Page::size).sum()
+        let pages = self.pages().filter(|page| self.is_guarded(page));
+        pages.map(Page::on_device).sum()
     }
 
     /// `stalled` is the summary that the pool had when a relocation last achieved nothing.
@@ -95,6 +93,16 @@ impl Movable {
         // An explicit request has a longer timeout than the attempt that stalled, so it may succeed.
         let stall = reason != Reason::Explicit && stalled == Some(self.summary());
         (!stall && self.next_move(reason).is_some()).then_some(reason)
+    }
+
+    /// Plans a move and takes its sources out of the table in one step, so that no new block lands in
+    /// a part that will not be copied.
+    pub fn detach(&mut self, plan: impl FnOnce(&Self) -> Option<Move>) -> Option<Move> {
+        let plan = plan(self)?;
+        for page in &plan.sources {
+            self.remove(page.granules.start);
+        }
+        Some(plan)
     }
 
     /// The best move for `reason`: the page with the fewest live bytes, or else small pages to merge.
@@ -119,17 +127,15 @@ impl Movable {
 
     /// A move of any page that is on the host and free to move. An empty one has no targets.
     pub fn next_move_to_device(&self) -> Option<Move> {
-        let evicted = self
-            .pages()
-            .filter(|page| page.place != Place::Device && !self.is_guarded(page));
+        let can_return = |page: &&Page| page.place != Place::Device && !self.is_guarded(page);
+        let evicted = self.pages().filter(can_return);
         self.move_of(evicted.map(|page| page.granules.start).min()?)
     }
 
     /// The device pages that bringing everything back would need.
     pub fn targets_on_device(&self) -> Vec<Granules> {
-        self.evicted_pages()
-            .flat_map(|entry| self.move_live_parts(entry).targets)
-            .collect()
+        let moves = self.evicted_pages().map(|it| self.move_live_parts(it));
+        moves.flat_map(|plan| plan.targets).collect()
     }
 
     /// The most device memory that one move for `reason` would need for its copy.
@@ -175,37 +181,27 @@ impl Movable {
 
     /// The pages at `place` that are in use and free to move.
     fn unguarded(&self, place: Place) -> impl Iterator<Item = &PageEntry> {
-        self.pages
-            .values()
-            .filter(move |PageEntry { page, used, .. }| {
-                *used > 0 && page.place == place && page.granted && !self.is_guarded(page)
-            })
+        let pages = self.pages.values();
+        let in_use = pages.filter(move |it| it.used > 0 && it.page.place == place);
+        in_use.filter(|it| it.page.granted && !self.is_guarded(&it.page))
     }
 
     fn move_live_parts(&self, entry: &PageEntry) -> Move {
         let mut targets: Vec<Granules> = Vec::new();
-        for index in entry
-            .page
-            .granules
-            .clone()
-            .filter(|index| self.granule(*index).users > 0)
-        {
+        let (sources, granules) = (vec![entry.page.clone()], entry.page.granules.clone());
+        for index in granules.filter(|index| self.granule(*index).users > 0) {
             match targets.last_mut() {
                 Some(run) if run.end == index => run.end += 1,
                 _ => targets.push(index..index + 1),
             }
         }
-        Move {
-            sources: vec![entry.page.clone()],
-            targets,
-        }
+        Move { sources, targets }
     }
 
     /// The first run of full pages that fit together into one of the current page size.
     fn merge(&self) -> Option<Move> {
-        let full = self
-            .unguarded(Place::Device)
-            .filter(|entry| entry.used as usize == entry.page.granules.len());
+        let is_full = |entry: &&PageEntry| entry.used as usize == entry.page.granules.len();
+        let full = self.unguarded(Place::Device).filter(is_full);
         let mut pages: Vec<&Page> = full.map(|entry| &entry.page).collect();
         pages.sort_by_key(|page| page.granules.start);
         let longest = self.page_size();
@@ -213,15 +209,11 @@ impl Movable {
         let mut tails = runs.flat_map(|run| (0..run.len()).map(move |skip| &run[skip..]));
         tails.find_map(|tail| {
             let start = tail[0].granules.start;
-            let fitting = tail
-                .iter()
-                .take_while(|page| page.granules.end - start <= longest);
-            let sources: Vec<Page> = fitting.map(|page| (*page).clone()).collect();
+            let fits = |page: &Page| page.granules.end - start <= longest;
+            let sources: Vec<Page> = tail.iter().copied().cloned().take_while(fits).collect();
             let merged = start..sources.get(1..)?.last()?.granules.end;
-            Some(Move {
-                sources,
-                targets: vec![merged],
-            })
+            let targets = vec![merged];
+            Some(Move { sources, targets })
         })
     }
 }

@@ -5,13 +5,15 @@
 //! unused span, the class's spare.
 
 use super::classes::{Class, ClassUse, SLAB_CLASSES};
-use super::{Block, Lookup, NONE, NotLive};
+use super::{Block, Lookup, NotLive};
 use crate::{Bytes, DeviceAddr};
 
 /// The fixed-point scale of `reciprocal`: much larger than any span, yet small enough for 16 bits.
 const SCALE: u64 = 1 << 24;
 /// How many unused spans are kept beside the spares, to stay off the store's lock, which threads share.
 const RESERVE: usize = 48;
+/// Ends a list that is linked by indices.
+const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpanId(pub u32);
@@ -49,14 +51,6 @@ impl Slab {
     #[inline]
     fn unused(&self) -> bool {
         self.free == u64::MAX >> (64 - self.slack.len())
-    }
-
-    /// The slot that holds `addr`, and whether `addr` is its start.
-    #[inline]
-    fn slot_at(&self, addr: DeviceAddr) -> Option<(usize, bool)> {
-        let offset = addr.offset_in(self.base, self.len())?.0 as u32;
-        let slot = offset / self.slot_size;
-        Some((slot as usize, offset == slot * self.slot_size))
     }
 
     #[inline]
@@ -211,10 +205,8 @@ impl Slabs {
 
     /// Gives up every unused span.
     pub fn take_spares(&mut self) -> Vec<Span> {
-        let spares = self
-            .lists
-            .iter_mut()
-            .map(|list| std::mem::replace(&mut list.spare, NONE));
+        let lists = self.lists.iter_mut();
+        let spares = lists.map(|list| std::mem::replace(&mut list.spare, NONE));
         let mut unused: Vec<u32> = spares.filter(|id| *id != NONE).collect();
         unused.iter().for_each(|id| self.unlink(*id));
         unused.extend(self.reserve.drain(..).map(|(_, id)| id));
@@ -222,14 +214,14 @@ impl Slabs {
     }
 
     pub fn spans(&self) -> impl Iterator<Item = Span> {
-        let slabs = (0..).zip(&self.slabs);
-        slabs
-            .filter(|(_, slab)| !slab.slack.is_empty())
-            .map(|(id, slab)| Span {
-                id: SpanId(id),
-                base: slab.base,
-                len: slab.len(),
-            })
+        let all = (0..self.slabs.len() as u32).map(|id| self.span(id));
+        all.filter(|span| span.len > Bytes::ZERO)
+    }
+
+    fn span(&self, id: u32) -> Span {
+        let slab = &self.slabs[id as usize];
+        let (id, base, len) = (SpanId(id), slab.base, slab.len());
+        Span { id, base, len }
     }
 
     /// Adds these slabs' figures to `classes`. Counting free slots walks the lists, so it is optional.
@@ -250,12 +242,12 @@ impl Slabs {
     }
 
     pub fn check_invariants(&self) {
+        if self.slabs.is_empty() {
+            return;
+        }
         let mut with_free_slots: Vec<u32> = self.reserve.iter().map(|(_, id)| *id).collect();
-        assert!(
-            with_free_slots
-                .iter()
-                .all(|id| self.slabs[*id as usize].unused())
-        );
+        let unused = |id: &u32| self.slabs[*id as usize].unused();
+        assert!(with_free_slots.iter().all(unused));
         for (class, list) in Class::all().zip(&self.lists) {
             let (mut previous, mut id) = (NONE, list.first);
             while let Some(slab) = self.slabs.get(id as usize) {
@@ -277,10 +269,12 @@ impl Slabs {
         assert_eq!(self.spans().count() + self.vacant.len(), self.slabs.len());
     }
 
+    /// The slot that holds `addr`, and whether `addr` is its start.
     fn locate(&self, id: SpanId, addr: DeviceAddr) -> Option<(&Slab, usize, bool)> {
         let slab = self.slabs.get(id.0 as usize)?;
-        let (slot, at_start) = slab.slot_at(addr)?;
-        Some((slab, slot, at_start))
+        let offset = addr.offset_in(slab.base, slab.len())?.0 as u32;
+        let slot = offset / slab.slot_size;
+        Some((slab, slot as usize, offset == slot * slab.slot_size))
     }
 
     #[inline(always)]
@@ -330,14 +324,9 @@ impl Slabs {
 
     /// Forgets a span that is on no list.
     fn remove(&mut self, id: u32) -> Span {
+        let span = self.span(id);
+        self.slabs[id as usize].slack = Box::default();
         self.vacant.push(id);
-        let slab = &mut self.slabs[id as usize];
-        let span = Span {
-            id: SpanId(id),
-            base: slab.base,
-            len: slab.len(),
-        };
-        slab.slack = Box::default();
         span
     }
 
@@ -353,12 +342,8 @@ impl Slabs {
 
     #[inline]
     fn unlink(&mut self, id: u32) {
-        let Slab {
-            previous,
-            next,
-            class,
-            ..
-        } = self.slabs[id as usize];
+        let slab = &self.slabs[id as usize];
+        let (previous, next, class) = (slab.previous, slab.next, slab.class);
         match self.slabs.get_mut(previous as usize) {
             Some(previous) => previous.next = next,
             None => self.lists[class.index()].first = next,

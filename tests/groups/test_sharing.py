@@ -87,7 +87,9 @@ def test_300_processes_create_their_contexts_at_the_same_time(lab):
         member.tell("start")
     assert {member.reply() for member in members} == {"ok"}
     stuck.kill()
-    assert watcher.ask("true_peak 0") == str(300 * 64)
+    # Not the peak, which includes the test allocations by which a process finds its NVML entry.
+    pids = " ".join(str(member.process.pid) for member in members)
+    assert watcher.ask(f"true_use 0 {pids}").split() == ["64"] * 300
     eventually(lambda: members[0].ask("info") == f"{65536 - 300 * 64} 65536")
 
 

@@ -221,6 +221,35 @@ def test_each_device_has_its_own_limit_with_its_context_and_every_allocator(repl
     assert "at least" not in table
 
 
+TRACE = trace(*TWO_DEVICES)
+SAVED_TRACES = {
+    "semicolons": TRACE.replace(",", ";"),
+    "upper case": TRACE.upper(),
+    "quoted": "".join('"' + row.replace(",", '","') + '"\r\n' for row in TRACE.splitlines()),
+    "devices with decimals": TRACE.replace(",1,", ",1.0,"),
+    "no last line end": TRACE.rstrip(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_TRACES)
+def test_devices_and_allocators_are_read_however_the_trace_was_saved(replay, form):
+    summary = found(replay(SAVED_TRACES[form], "--json"))
+    assert [figures["peak_live"] // MIB for figures in summary["devices"]] == [184, 126]
+    assert summary == found(replay(TRACE, "--json"))
+
+
+def test_a_trace_cut_inside_async_block_is_not_taken_for_a_whole_one(replay):
+    summary = found(replay(trace(*TWO_DEVICES[:6]).removesuffix("-block\n"), "--json"))
+    assert summary["warnings"][0].startswith("line 7: the log looks cut short")
+
+
+def test_a_deleted_column_is_not_blamed_on_the_headers_length(replay):
+    rows = [row.split(",") for row in CSV.splitlines()]
+    outcome = replay("".join(",".join(row[:3] + row[4:]) + "\n" for row in rows))
+    assert outcome.status == 1
+    assert "line 2: no header names Action, Pointer and Size" in outcome.stderr
+
+
 @pytest.mark.parametrize(
     ("log", "reason"),
     [
@@ -320,3 +349,22 @@ def test_another_pickle_or_part_of_a_snapshot_is_refused(replay, data):
     outcome = replay(data)
     assert outcome.status == 1
     assert "not a whole PyTorch memory snapshot" in outcome.stderr
+
+
+DEPTH = 500_000
+NESTED = {
+    "lists": pickle.EMPTY_LIST * DEPTH + pickle.APPEND * (DEPTH - 1),
+    "memoized lists": (pickle.EMPTY_LIST + pickle.MEMOIZE) * DEPTH + pickle.APPEND * (DEPTH - 1),
+    "tuples that are dropped": pickle.NONE + pickle.TUPLE1 * DEPTH + pickle.POP + pickle.NONE,
+}
+
+
+@pytest.mark.parametrize("kind", NESTED)
+def test_a_deeply_nested_pickle_is_refused(machine, kind):
+    path = machine.folder / "nested.pickle"
+    path.write_bytes(b"\x80\x04}\x8c\x05extra" + NESTED[kind] + pickle.SETITEM + pickle.STOP)
+    script = 'ulimit -s 2048 && exec "$0" replay "$1"'
+    outcome = machine.run(["sh", "-c", script, COMMAND, path], shim=False)
+    assert (outcome.status, outcome.stdout) == (1, "")
+    [line] = outcome.stderr.splitlines()
+    assert "nested too deeply" in line

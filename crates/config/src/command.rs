@@ -1,25 +1,23 @@
 //! The names that a `[commands.NAME]` table can match.
 
-/// This process's arguments.
 fn own_arguments() -> Vec<String> {
     let raw = std::fs::read("/proc/self/cmdline").unwrap_or_default();
     let text = String::from_utf8_lossy(&raw);
     text.split_terminator('\0').map(String::from).collect()
 }
 
-/// This process's command line, short enough to store.
+/// Returns this process's command line, cut short enough to store.
 pub fn own_line() -> String {
     crate::text::shortened(&own_arguments().join(" "), 500)
 }
 
 pub(crate) fn own_names() -> Vec<String> {
     let executable = std::env::current_exe().unwrap_or_default();
-    let mut all = vec![file_name(&executable.to_string_lossy())];
-    all.extend(names(&own_arguments()));
-    all
+    let executable = file_name(&executable.to_string_lossy());
+    [vec![executable], names(&own_arguments())].concat()
 }
 
-/// The program and, for Python, the script or module that it runs.
+/// Returns the name of the program and, for Python, of the script or module that it runs.
 pub(crate) fn names(arguments: &[String]) -> Vec<String> {
     let Some((program, rest)) = arguments.split_first() else {
         return Vec::new();

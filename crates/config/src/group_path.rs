@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
 
-/// Names joined by `/`, such as `lab/training`. The default is the root. It holds no control character.
+/// Names joined by `/`, such as `lab/training`. The default is the root. No name holds a control character.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct GroupPath(String);
@@ -16,7 +16,7 @@ impl GroupPath {
     pub const MAX_LEVELS: usize = 16;
     pub const MAX_BYTES: usize = 255;
 
-    /// Empty for the root.
+    /// The root is the empty string.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -33,7 +33,7 @@ impl GroupPath {
         self.names().count()
     }
 
-    /// The group `depth` levels below the root on the way to this one.
+    /// Returns the ancestor that is `depth` levels below the root.
     pub fn ancestor(&self, depth: usize) -> Self {
         Self(self.names().take(depth).collect::<Vec<_>>().join("/"))
     }
@@ -57,31 +57,25 @@ impl FromStr for GroupPath {
     type Err = BadValue;
 
     fn from_str(typed: &str) -> Result<Self, BadValue> {
-        let bad = |reason: &str| Err(BadValue::new(reason, "lab/training"));
         let names = typed.split('/').map(str::trim);
         let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
         let path = names.join("/");
-        if path.contains(text::is_active) {
-            bad("a group's name cannot hold control characters")
+        let reason = if path.contains(text::is_active) {
+            "a group's name cannot hold control characters"
         } else if path.contains(char::REPLACEMENT_CHARACTER) {
-            bad("a group's name must be UTF-8 text")
+            "a group's name must be UTF-8 text"
         } else if names.iter().any(|name| matches!(*name, "." | "..")) {
-            bad("\".\" and \"..\" are not names of groups")
+            "\".\" and \"..\" are not names of groups"
         } else if path.starts_with('@') {
-            bad("a leading @ marks a user, not a group")
+            "a leading @ marks a user, not a group"
         } else if names.len() > Self::MAX_LEVELS {
-            bad(&format!(
-                "groups nest at most {} levels deep",
-                Self::MAX_LEVELS
-            ))
+            &format!("groups nest at most {} levels deep", Self::MAX_LEVELS)
         } else if path.len() > Self::MAX_BYTES {
-            bad(&format!(
-                "a group's path is at most {} bytes",
-                Self::MAX_BYTES
-            ))
+            &format!("a group's path is at most {} bytes", Self::MAX_BYTES)
         } else {
-            Ok(Self(path))
-        }
+            return Ok(Self(path));
+        };
+        Err(BadValue::new(reason, "lab/training"))
     }
 }
 
@@ -102,19 +96,19 @@ impl fmt::Display for GroupPath {
 /// One group of the ledger. Two users' groups with the same path have nothing to do with each other.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupKey {
-    /// `None` for a group of the machine, which takes in every user's processes under its path.
+    /// A group with no owner is the machine's, and counts every user's processes under its path.
     pub owner: Option<Uid>,
     pub path: GroupPath,
 }
 
 impl GroupKey {
-    /// Whether it counts this user's processes in `group`.
+    /// Whether this group counts the processes that `user` runs in `group`.
     pub fn covers(&self, user: Uid, group: &GroupPath) -> bool {
         self.owner.is_none_or(|owner| owner == user) && self.path.contains(group)
     }
 }
 
-/// As a sentence names it: `group "lab"`, `user ana`, `the machine`.
+/// Names the group for use in a sentence: `group "lab"`, `user ana`, `the machine`.
 impl fmt::Display for GroupKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.owner {

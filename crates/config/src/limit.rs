@@ -1,6 +1,6 @@
 //! An amount of memory that may differ by device.
 
-use super::parse::{self, BadValue};
+use crate::parse::{self, BadValue};
 use cuota_policy::{Bytes, DeviceId};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -10,23 +10,23 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DeviceInfo {
     pub id: DeviceId,
-    /// The number that this program knows it by, if it can see it.
+    /// The ordinal is `None` if this program cannot see the device.
     pub ordinal: Option<u32>,
     pub total: Bytes,
 }
 
 /// `8GiB`, `25%`, `max`, or a list such as `0=8GiB,GPU-5a1f=4GiB`. The default is no limit.
 ///
-/// Several such lists may apply at once, and then the smallest answer holds.
+/// Several such lists may apply at once, and then the smallest amount holds on each device.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limit(Vec<Vec<(Devices, Amount)>>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Devices {
-    /// Those that no other entry of the list names.
+    /// The entry covers the devices that no other entry of its list names.
     Others,
     Ordinal(u32),
-    /// Lower-case hexadecimal digits.
+    /// The prefix is in lower-case hexadecimal digits.
     UuidPrefix(String),
 }
 
@@ -38,12 +38,12 @@ enum Amount {
 }
 
 impl Limit {
-    /// The same size on every device.
+    /// Limits every device to the same size.
     pub fn of(size: Bytes) -> Self {
         Self(vec![vec![(Devices::Others, Amount::Size(size))]])
     }
 
-    /// A size for each of these devices, and nothing for the others.
+    /// Limits each of these devices to its size, and leaves the others unlimited.
     pub fn per_device(sizes: impl IntoIterator<Item = (DeviceId, Bytes)>) -> Self {
         let entry = |(id, size)| (Devices::UuidPrefix(digits(id)), Amount::Size(size));
         Self::from_list(sizes.into_iter().map(entry).collect())
@@ -66,7 +66,7 @@ impl Limit {
         Self(limits_something.then_some(list).into_iter().collect())
     }
 
-    /// Whether it limits any device at all.
+    /// Whether any device is limited.
     pub fn is_set(&self) -> bool {
         !self.0.is_empty()
     }
@@ -75,25 +75,19 @@ impl Limit {
         self.0.len()
     }
 
-    /// It may be more than the device has.
+    /// The result may be more than the device has.
     pub fn for_device(&self, device: &DeviceInfo) -> Option<Bytes> {
-        let amount = |list: &Vec<(Devices, Amount)>| {
-            let named = list.iter().any(|(devices, _)| devices.names(device));
-            list.iter()
-                .filter(|(devices, _)| {
-                    if named {
-                        devices.names(device)
-                    } else {
-                        *devices == Devices::Others
-                    }
-                })
-                .filter_map(|(_, amount)| amount.of(device.total))
-                .min()
-        };
-        self.0.iter().filter_map(amount).min()
+        let applicable = self.0.iter().flat_map(|list| {
+            let is_named = list.iter().any(|(devices, _)| devices.names(device));
+            list.iter().filter(move |(devices, _)| match devices {
+                Devices::Others => !is_named,
+                _ => devices.names(device),
+            })
+        });
+        applicable.flat_map(|(_, it)| it.of(device.total)).min()
     }
 
-    /// The smaller of the two, on each device.
+    /// Combines two limits, so that the smaller applies on each device.
     pub fn and(mut self, other: &Self) -> Self {
         for list in &other.0 {
             if !self.0.contains(list) {
@@ -103,13 +97,13 @@ impl Limit {
         self
     }
 
-    /// Whether it names a device by number, which programs may not agree on.
+    /// Whether a device is named by its ordinal, on which programs may not agree.
     pub fn uses_ordinals(&self) -> bool {
         let mut entries = self.0.iter().flatten();
         entries.any(|(devices, _)| matches!(devices, Devices::Ordinal(_)))
     }
 
-    /// The same limit with UUIDs in place of ordinals, or the ordinal that none of `known` has.
+    /// Replaces ordinals with UUIDs. The error is an ordinal that none of `known` has.
     pub fn bind(mut self, known: &[DeviceInfo]) -> Result<Self, u32> {
         for (devices, _) in self.0.iter_mut().flatten() {
             if let Devices::Ordinal(ordinal) = *devices {
@@ -175,23 +169,16 @@ impl FromStr for Limit {
 
     fn from_str(typed: &str) -> Result<Self, BadValue> {
         let entries = typed.split([',', ';']).map(str::trim);
-        let entries: Vec<_> = entries.filter(|entry| !entry.is_empty()).collect();
-        let mut list = Vec::new();
-        for entry in &entries {
+        let (mut list, mut follows_digit) = (Vec::new(), false);
+        for entry in entries.filter(|entry| !entry.is_empty()) {
             let (devices, amount) = match entry.split_once('=') {
                 Some((devices, amount)) => (Devices::parse(devices)?, amount),
-                None => (Devices::Others, *entry),
+                None => (Devices::Others, entry),
             };
             // "0=1,5GiB" would otherwise pass as one byte on device 0 and 5 GiB elsewhere.
-            let is_late_default = devices == Devices::Others && !list.is_empty();
-            if is_late_default
-                && typed.contains(&format!(",{entry}"))
-                && ends_in_digit(&entries, list.len() - 1)
-            {
-                return Err(BadValue::new(
-                    "a comma separates devices, and a fraction takes a point",
-                    "1.5GiB",
-                ));
+            if devices == Devices::Others && follows_digit && typed.contains(&format!(",{entry}")) {
+                let reason = "a comma separates devices, and a fraction takes a point";
+                return Err(BadValue::new(reason, "1.5GiB"));
             }
             if list.iter().any(|(earlier, _)| *earlier == devices) {
                 return Err(bad_list("two amounts for the same device"));
@@ -200,6 +187,7 @@ impl FromStr for Limit {
                 return Err(bad_list("a list has at most 64 entries"));
             }
             list.push((devices, Amount::parse(amount)?));
+            follows_digit = entry.ends_with(|last: char| last.is_ascii_digit());
         }
         if list.is_empty() {
             return Err(BadValue::new("no amount", "8GiB"));
@@ -208,11 +196,7 @@ impl FromStr for Limit {
     }
 }
 
-fn ends_in_digit(entries: &[&str], index: usize) -> bool {
-    entries[index].ends_with(|last: char| last.is_ascii_digit())
-}
-
-/// Exact, and reads back as the same limit unless it was made with [`Limit::and`].
+/// The text is exact, and reads back as the same limit unless that was made with [`Limit::and`].
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let entry = |(devices, amount): &(Devices, Amount)| match devices {
@@ -222,11 +206,8 @@ impl fmt::Display for Limit {
         };
         let list = |list: &Vec<_>| list.iter().map(entry).collect::<Vec<_>>().join(",");
         let lists: Vec<_> = self.0.iter().map(list).collect();
-        f.pad(&if self.is_set() {
-            lists.join(" and ")
-        } else {
-            "max".into()
-        })
+        let text = lists.join(" and ");
+        f.pad(if self.is_set() { &text } else { "max" })
     }
 }
 
@@ -235,12 +216,9 @@ impl fmt::Display for Amount {
         match *self {
             Self::Unlimited => f.write_str("max"),
             Self::Millionths(share) => write!(f, "{}%", f64::from(share) / 1e4),
+            Self::Size(Bytes::ZERO) => f.write_str("0B"),
             Self::Size(Bytes(size)) => {
-                let power = if size == 0 {
-                    0
-                } else {
-                    (size.trailing_zeros() / 10).min(4)
-                };
+                let power = (size.trailing_zeros() / 10).min(4);
                 let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
                 write!(f, "{}{unit}", size >> (10 * power))
             }

@@ -1,11 +1,12 @@
-//! Values as people type them. The command's flags use these too.
+//! Parsers for values as people type them. The command's flags use them too.
 
 use cuota_policy::Bytes;
-use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
-/// What is wrong with a value, and a right one. It does not repeat the value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What is wrong with a value, and an example of a right one. The caller adds the value itself.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}; for example {example}")]
 pub struct BadValue {
     pub reason: String,
     pub example: &'static str,
@@ -18,18 +19,10 @@ impl BadValue {
     }
 }
 
-impl fmt::Display for BadValue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; for example {}", self.reason, self.example)
-    }
-}
-
-impl std::error::Error for BadValue {}
-
-/// What `never` stands for: long enough, and still safe to add to an `Instant`.
+/// `never` stands for a century, which is still safe to add to an `Instant`.
 pub const NEVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// `1073741824`, `1.5G`, `512 MiB`: any letter case, always powers of 1024.
+/// Reads `1073741824`, `1.5G` or `512 MiB`, in any letter case. Every unit is a power of 1024.
 pub fn size(typed: &str) -> Result<Bytes, BadValue> {
     let bad = |reason| BadValue::new(reason, "8GiB");
     let (number, unit) = split_number(typed).ok_or_else(|| bad("not a size"))?;
@@ -42,19 +35,18 @@ pub fn size(typed: &str) -> Result<Bytes, BadValue> {
         "t" | "ti" => 4,
         _ => return Err(bad("not a size: the unit is K, M, G or T")),
     };
-    if power == 0 && !number.is_whole() {
+    if power == 0 && !number.digits.is_multiple_of(number.scale) {
         return Err(bad("a fraction needs a unit"));
     }
     let bytes = number.times(1 << (10 * power));
     bytes.map(Bytes).ok_or_else(|| bad("too large"))
 }
 
-/// A limit over all devices together: a size, or `max`, which is `Bytes::MAX`.
+/// Reads a limit over all devices together: a size, or `max`, which is `Bytes::MAX`.
 pub fn total(typed: &str) -> Result<Bytes, BadValue> {
-    if is_unlimited(typed) {
-        Ok(Bytes::MAX)
-    } else {
-        size(typed)
+    match is_unlimited(typed) {
+        true => Ok(Bytes::MAX),
+        false => size(typed),
     }
 }
 
@@ -62,12 +54,12 @@ pub(crate) fn is_unlimited(typed: &str) -> bool {
     matches!(word(typed).as_str(), "max" | "none" | "unlimited")
 }
 
-/// `10`, `12.5%`: from 0 to 100.
+/// Reads a percentage from 0 to 100, such as `10` or `12.5%`.
 pub fn percent(typed: &str) -> Result<f64, BadValue> {
     millionths(typed).map(|share| f64::from(share) / 1e4)
 }
 
-/// A percentage, as parts per million.
+/// Reads a percentage as parts per million.
 pub(crate) fn millionths(typed: &str) -> Result<u32, BadValue> {
     split_number(typed)
         .filter(|(_, unit)| matches!(unit.as_str(), "" | "%"))
@@ -76,7 +68,7 @@ pub(crate) fn millionths(typed: &str) -> Result<u32, BadValue> {
         .ok_or_else(|| BadValue::new("not a percentage from 0 to 100", "25%"))
 }
 
-/// `500ms`, `1.5s`, `10 min`, `2h`, `never`. A bare number is seconds.
+/// Reads `500ms`, `1.5s`, `10 min`, `2h` or `never`. A bare number is seconds.
 pub fn duration(typed: &str) -> Result<Duration, BadValue> {
     if matches!(word(typed).as_str(), "never" | "off") {
         return Ok(NEVER);
@@ -95,7 +87,26 @@ pub fn duration(typed: &str) -> Result<Duration, BadValue> {
     Ok(micros.map_or(NEVER, Duration::from_micros).min(NEVER))
 }
 
-/// `1`, `true`, `yes`, `on`, and their opposites.
+/// Reads a time, and `never` as `None`.
+pub(crate) fn optional_duration(typed: &str) -> Result<Option<Duration>, BadValue> {
+    Ok(Some(duration(typed)?).filter(|time| *time < NEVER))
+}
+
+/// Makes a path absolute at once, because the program may change directory later.
+pub(crate) fn path(typed: &str) -> Result<PathBuf, BadValue> {
+    let bad = |reason: &str| BadValue::new(reason, "/var/tmp/my-cuota");
+    if typed.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(bad("a path must be UTF-8 text"));
+    }
+    let path = match typed.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => typed.into(),
+    };
+    let path = std::path::absolute(path).map_err(|error| bad(&error.to_string()))?;
+    // This drops a trailing slash, which would make the system follow a symbolic link.
+    Ok(path.components().collect())
+}
+
 pub fn switch(typed: &str) -> Result<bool, BadValue> {
     match word(typed).as_str() {
         "1" | "true" | "yes" | "y" | "on" => Ok(true),
@@ -104,16 +115,13 @@ pub fn switch(typed: &str) -> Result<bool, BadValue> {
     }
 }
 
-/// Words with commas, colons or spaces between.
+/// Splits a list at commas, colons, semicolons and spaces.
 pub(crate) fn names(typed: &str) -> Vec<String> {
-    typed
-        .replace([',', ':', ';'], " ")
-        .split_whitespace()
-        .map(String::from)
-        .collect()
+    let spaced = typed.replace([',', ':', ';'], " ");
+    spaced.split_whitespace().map(String::from).collect()
 }
 
-/// One of `choices`, in any letter case. The last is given as the example.
+/// Reads one of `choices`, in any letter case. An error gives the last choice as its example.
 pub(crate) fn choice<T: Copy>(typed: &str, choices: &[(&'static str, T)]) -> Result<T, BadValue> {
     let typed = word(typed);
     let found = choices.iter().find(|(name, _)| *name == typed);
@@ -135,16 +143,12 @@ struct Decimal {
 }
 
 impl Decimal {
-    fn is_whole(&self) -> bool {
-        self.digits.is_multiple_of(self.scale)
-    }
-
     fn times(&self, unit: u64) -> Option<u64> {
         u64::try_from(self.digits.checked_mul(unit.into())? / self.scale).ok()
     }
 }
 
-/// The number at the start, and the rest in lower case.
+/// Returns the number at the start of `typed`, and the rest in lower case.
 fn split_number(typed: &str) -> Option<(Decimal, String)> {
     let typed = typed.trim();
     let end = typed.find(|c: char| !c.is_ascii_digit() && c != '.');

@@ -1,30 +1,29 @@
-//! Where files are looked for.
+//! Where the configuration files and the state are.
 
 use crate::users;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// Only code can move the machine's places: no variable does.
+/// No variable moves the machine's paths, or a user could escape its limits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Places {
     pub machine_file: PathBuf,
     pub user_file: Option<PathBuf>,
-    /// Used if it has been set up.
     pub machine_state: PathBuf,
     pub private_state: PathBuf,
-    /// Holds a copy of the user's standing groups, in case the state is swept away.
+    /// This folder holds a backup of the user's standing groups, in case the state is deleted.
     pub spare_copies: Option<PathBuf>,
 }
 
 impl Places {
-    /// The places of this process's user.
+    /// Returns the paths for this process's user.
     pub fn find() -> Self {
-        let uid = users::current_user();
-        let variable = |name| {
-            let value =
-                std::env::var_os(name).filter(|_| crate::settings::environment_is_trusted());
-            std::path::absolute(value?).ok()
+        let variable = |wanted: &str| {
+            let (_, value) = environment().find(|(name, _)| name == wanted)?;
+            std::path::absolute(value).ok()
         };
-        let home = variable("HOME").or_else(|| users::home(uid));
+        let home = variable("HOME").or_else(|| users::home(users::current_user()));
         let in_home = |folder| Some(home.as_ref()?.join(folder));
         let config = variable("XDG_CONFIG_HOME").or_else(|| in_home(".config"));
         let state = variable("XDG_STATE_HOME").or_else(|| in_home(".local/state"));
@@ -35,7 +34,7 @@ impl Places {
         }
     }
 
-    /// The places of a machine whose root directory is `root`, for a user with no home.
+    /// Returns the paths on a machine whose root directory is `root`, for a user with no home.
     pub fn under(root: &Path) -> Self {
         Self {
             machine_file: root.join("etc/cuota/config.toml"),
@@ -46,4 +45,19 @@ impl Places {
             spare_copies: None,
         }
     }
+
+    /// Returns the `chosen` state folder, or the machine's if it has been set up, or else the user's.
+    pub(crate) fn state<'a>(&'a self, chosen: Option<&'a Path>) -> &'a Path {
+        chosen.unwrap_or_else(|| match self.machine_state.symlink_metadata() {
+            Ok(folder) if folder.mode() & 0o022 != 0 => &self.machine_state,
+            _ => &self.private_state,
+        })
+    }
+}
+
+/// Yields no variables in a setuid program, whose environment comes from someone with fewer rights.
+pub(crate) fn environment() -> impl Iterator<Item = (OsString, OsString)> {
+    // SAFETY: the call only reads the auxiliary vector.
+    let is_trusted = unsafe { libc::getauxval(libc::AT_SECURE) == 0 };
+    std::env::vars_os().filter(move |_| is_trusted)
 }

@@ -1,82 +1,140 @@
-//! The one table of settings. Variables, keys of the file and suggestions all follow from it.
+//! The table of settings. The fields, defaults, variables, file keys and spelling hints follow from it.
 
-use super::parse::{self, BadValue};
-use super::{FreeMode, PoolMode, Settings};
+use crate::parse::{self, BadValue};
+use crate::{GroupPath, Limit, Uid, users};
+use cuota_policy::{Bytes, floor::Floor};
+use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
 
-pub(crate) struct Setting {
-    pub variable: &'static str,
-    pub apply: fn(&mut Settings, &str) -> Result<(), BadValue>,
-}
-
-impl Setting {
-    /// Its name in a file.
-    pub fn key(&self) -> String {
-        key_of(self.variable)
-    }
-}
-
-/// `CUOTA_IDLE_TRIM` and `Idle-Trim` are both `idle_trim`.
-pub(crate) fn key_of(typed: &str) -> String {
-    let key = parse::word(typed).replace(['-', ' '], "_");
-    let bare = key.strip_prefix("cuota_").or(key.strip_prefix("ais_"));
-    bare.unwrap_or(&key).to_owned()
-}
-
+/// A row is `field: Type = default, "VARIABLE" => parser;`. `"VARIABLE".part` sets part of the field.
 macro_rules! settings {
-    ($($variable:literal => $($field:ident).+ = $parser:expr;)*) => {
-        pub(crate) static SETTINGS: &[Setting] = &[$(Setting {
+    ($($(#[$doc:meta])* $field:ident: $type:ty = $default:expr,
+        $($variable:literal $(.$part:ident)? => $parser:expr),+;)*) => {
+        /// The value of each setting. `docs/settings.md` describes them.
+        #[derive(Clone, Debug)]
+        pub struct Values {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        impl Default for Values {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+
+        pub(crate) static SETTINGS: &[Setting] = &[$($(Setting {
             variable: $variable,
-            apply: |settings, typed| {
+            apply: |values, typed| {
                 let parser: fn(&str) -> Result<_, BadValue> = $parser;
-                settings.$($field).+ = parser(typed)?.into();
+                values.$field$(.$part)? = parser(typed)?.into();
                 Ok(())
             },
-        }),*];
+        },)+)*];
     };
 }
 
 settings! {
-    "CUOTA_MAX" => max = str::parse::<super::Limit>;
-    "AIS_MINMEM_FREE" => floor.free = parse::size;
-    "AIS_MINMEM_PCT_TOTAL" => floor.percent_of_total = parse::percent;
-    "AIS_MINMEM_PCT_FREE" => floor.percent_of_free = parse::percent;
-    "CUOTA_GROUP" => group = str::parse::<crate::GroupPath>;
-    "CUOTA_GROUP_MAX" => group_max = str::parse::<super::Limit>;
-    "CUOTA_POOL" => pool = str::parse::<PoolMode>;
-    "CUOTA_FREE" => free = str::parse::<FreeMode>;
-    "CUOTA_IDLE_TRIM" => idle_trim = parse::duration;
-    "CUOTA_MANAGED" => charge_managed = |typed| parse::choice(typed, &[("charge", true), ("ignore", false)]);
-    "CUOTA_CONTEXT_SIZE" => context_size = parse::size;
-    "CUOTA_NVML" => nvml_real = |typed| parse::choice(typed, &[("limit", false), ("real", true)]);
-    "CUOTA_HOST_MAX" => host_max = parse::size;
-    "CUOTA_HOST_PAGES" => host_pages = |typed| parse::choice(typed, &[("auto", true), ("off", false)]);
-    "CUOTA_SUSPEND_AFTER" => suspend_after = |typed| parse::duration(typed).map(|idle| (idle < parse::NEVER).then_some(idle));
-    "CUOTA_WAKE_TIMEOUT" => wake_timeout = parse::duration;
-    "CUOTA_UNUSED_LIBRARIES" => unused_libraries = |typed| Ok(parse::names(typed));
-    "CUOTA_OBSERVE_ONLY" => observe_only = parse::switch;
-    "CUOTA_STATE_DIR" => state_dir = path;
-    "CUOTA_USER" => acts_for = |typed| crate::users::find(typed).ok_or_else(|| BadValue::new("not a user's name or number", "1000"));
-    "CUOTA_QUIET" => quiet = parse::switch;
-    "CUOTA_LOG" => log = parse::switch;
-    "CUOTA_TRACE" => trace = path;
-    "CUOTA_POISON" => poison = parse::switch;
+    max: Limit = Limit::default(), "CUOTA_MAX" => Limit::from_str;
+    floor: Floor = Floor::default(),
+        "AIS_MINMEM_FREE".free => parse::size,
+        "AIS_MINMEM_PCT_TOTAL".percent_of_total => parse::percent,
+        "AIS_MINMEM_PCT_FREE".percent_of_free => parse::percent;
+    group: GroupPath = GroupPath::default(), "CUOTA_GROUP" => GroupPath::from_str;
+    group_max: Limit = Limit::default(), "CUOTA_GROUP_MAX" => Limit::from_str;
+    pool: PoolMode = PoolMode::default(), "CUOTA_POOL" => PoolMode::from_str;
+    free: FreeMode = FreeMode::default(), "CUOTA_FREE" => FreeMode::from_str;
+    idle_trim: Duration = Duration::from_secs(1), "CUOTA_IDLE_TRIM" => parse::duration;
+    charge_managed: bool = true, "CUOTA_MANAGED" => |it| parse::choice(it, &[("charge", true), ("ignore", false)]);
+    /// A context is charged this much where it cannot be measured.
+    context_size: Option<Bytes> = None, "CUOTA_CONTEXT_SIZE" => parse::size;
+    nvml_real: bool = false, "CUOTA_NVML" => |it| parse::choice(it, &[("limit", false), ("real", true)]);
+    /// Evicted and staged pages take at most this much host memory.
+    host_max: Option<Bytes> = None, "CUOTA_HOST_MAX" => parse::size;
+    /// Evicted pages may be host-backed, so that the process can run from them.
+    host_pages: bool = true, "CUOTA_HOST_PAGES" => |it| parse::choice(it, &[("auto", true), ("off", false)]);
+    suspend_after: Option<Duration> = None, "CUOTA_SUSPEND_AFTER" => parse::optional_duration;
+    /// A suspended process waits this long for room.
+    wake_timeout: Duration = Duration::from_secs(10), "CUOTA_WAKE_TIMEOUT" => parse::duration;
+    /// These libraries are loaded but not used, so they need not stop relocation.
+    unused_libraries: Vec<String> = Vec::new(), "CUOTA_UNUSED_LIBRARIES" => |it| Ok(parse::names(it));
+    observe_only: bool = false, "CUOTA_OBSERVE_ONLY" => parse::switch;
+    /// Callers want [`crate::Settings::state_path`], which also knows the default.
+    state_dir: Option<PathBuf> = None, "CUOTA_STATE_DIR" => parse::path;
+    /// A root process, as in a container, is charged to this user.
+    acts_for: Option<Uid> = None, "CUOTA_USER" => user;
+    quiet: bool = false, "CUOTA_QUIET" => parse::switch;
+    log: bool = false, "CUOTA_LOG" => parse::switch;
+    trace: Option<PathBuf> = None, "CUOTA_TRACE" => parse::path;
+    poison: bool = false, "CUOTA_POISON" => parse::switch;
 }
 
-/// Variables that are not settings, and so have no key.
+/// These variables are not settings, so a file has no key for them.
 pub(crate) const OTHER_VARIABLES: [&str; 2] = ["CUOTA_CONFIG", "CUOTA_LIB"];
 
-/// Made absolute now, because the program may change directory.
-fn path(typed: &str) -> Result<PathBuf, BadValue> {
-    let bad = |reason: String| BadValue::new(reason, "/var/tmp/my-cuota");
-    if typed.contains(char::REPLACEMENT_CHARACTER) {
-        return Err(bad("a path must be UTF-8 text".into()));
+#[derive(Debug)]
+pub(crate) struct Setting {
+    pub variable: &'static str,
+    pub apply: fn(&mut Values, &str) -> Result<(), BadValue>,
+}
+
+fn user(typed: &str) -> Result<Uid, BadValue> {
+    users::find(typed).ok_or_else(|| BadValue::new("not a user's name or number", "1000"))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PoolMode {
+    #[default]
+    Native,
+    Movable,
+    Off,
+}
+
+impl PoolMode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Movable => "movable",
+            Self::Off => "off",
+        }
     }
-    let path = match typed.strip_prefix("~/").zip(std::env::home_dir()) {
-        Some((rest, home)) => home.join(rest),
-        None => typed.into(),
-    };
-    let path = std::path::absolute(path).map_err(|error| bad(error.to_string()))?;
-    // Without a trailing slash, which would make the system follow a link.
-    Ok(path.components().collect())
+}
+
+impl FromStr for PoolMode {
+    type Err = BadValue;
+
+    fn from_str(typed: &str) -> Result<Self, BadValue> {
+        let modes = [Self::Native, Self::Movable, Self::Off];
+        parse::choice(typed, &modes.map(|mode| (mode.name(), mode)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FreeMode {
+    #[default]
+    Sync,
+    Deferred,
+}
+
+impl FromStr for FreeMode {
+    type Err = BadValue;
+
+    fn from_str(typed: &str) -> Result<Self, BadValue> {
+        parse::choice(typed, &[("sync", Self::Sync), ("deferred", Self::Deferred)])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_has_a_row_for_every_setting() {
+        let manual = include_str!("../../../docs/settings.md");
+        let names = manual.lines().filter_map(|row| row.split('|').nth(1));
+        let names: String = names.collect();
+        for super::Setting { variable, .. } in super::SETTINGS {
+            assert!(names.contains(&format!("`{variable}`")), "{variable}");
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Keeps users' text inert wherever it is shown.
+//! Prepares users' text for messages, so that it cannot drive a terminal.
 
 /// Whether a terminal would act on this character, or reorder the line around it.
 pub fn is_active(character: char) -> bool {
@@ -6,7 +6,7 @@ pub fn is_active(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` on one line, with control characters spelt out as `\n` or `\u{1b}`.
+/// Returns `text` on one line, with control characters spelt out as `\n` or `\u{1b}`.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
@@ -19,7 +19,7 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// At most `limit` bytes of `text`, and an ellipsis if there was more.
+/// Cuts `text` to `limit` bytes, and adds an ellipsis if there was more.
 pub fn shortened(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
@@ -27,19 +27,20 @@ pub fn shortened(text: &str, limit: usize) -> String {
     format!("{}…", &text[..text.floor_char_boundary(limit)])
 }
 
-/// A value as a message repeats it.
+/// Quotes, shortens and escapes a value for a message.
 pub fn quoted(text: &str) -> String {
     format!("\"{}\"", printable(&shortened(text, 120)))
 }
 
-/// "; did you mean X?" if one of `known` is within a slip or two of `typed`.
-pub fn suggestion(typed: &str, known: impl IntoIterator<Item = String>) -> String {
+/// Returns "; did you mean X?" if one of `known` is within two edits of `typed`, or starts it.
+pub fn suggestion(typed: &str, known: impl IntoIterator<Item: AsRef<str>>) -> String {
     let typed = shortened(typed, 64).to_lowercase();
-    known
-        .into_iter()
-        .map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name))
-        .filter(|(slips, name)| *slips <= 2 || typed.starts_with(&name.to_lowercase()))
-        .min()
+    let near = known.into_iter().filter_map(|name| {
+        let (name, lower) = (name.as_ref(), name.as_ref().to_lowercase());
+        let edits = strsim::osa_distance(&typed, &lower);
+        (edits <= 2 || typed.starts_with(&lower)).then(|| (edits, name.to_owned()))
+    });
+    near.min()
         .map_or_else(String::new, |(_, name)| format!("; did you mean {name}?"))
 }
 

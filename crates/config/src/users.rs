@@ -9,13 +9,13 @@ pub type Uid = u32;
 
 pub const ROOT: Uid = 0;
 
-/// The user that files made by this process belong to.
+/// Returns the effective user, who owns the files that this process makes.
 pub fn current_user() -> Uid {
-    // SAFETY: takes no argument and cannot fail.
+    // SAFETY: the call takes no argument and cannot fail.
     unsafe { libc::geteuid() }
 }
 
-/// The user's login name, or their number if they have none.
+/// Returns the user's login name, or their number if they have none.
 pub fn user_name(uid: Uid) -> String {
     by_uid(uid).map_or_else(|| uid.to_string(), |entry| entry.name)
 }
@@ -24,11 +24,11 @@ pub fn home(uid: Uid) -> Option<PathBuf> {
     by_uid(uid).map(|entry| entry.home)
 }
 
-/// The user with this login name or number.
+/// Finds a user by login name or number.
 pub fn find(name: &str) -> Option<Uid> {
     name.parse().ok().or_else(|| {
         let name = CString::new(name).ok()?;
-        // SAFETY: `look_up` passes valid places, and `name` outlives the call.
+        // SAFETY: `look_up` passes valid pointers, and `name` outlives the call.
         let entry = look_up(|entry, buffer, len, found| unsafe {
             libc::getpwnam_r(name.as_ptr(), entry, buffer, len, found)
         });
@@ -43,7 +43,7 @@ struct Entry {
 }
 
 fn by_uid(uid: Uid) -> Option<Entry> {
-    // SAFETY: `look_up` passes valid places.
+    // SAFETY: `look_up` passes valid pointers.
     look_up(|entry, buffer, len, found| unsafe { libc::getpwuid_r(uid, entry, buffer, len, found) })
 }
 
@@ -53,12 +53,8 @@ fn look_up(
     let mut entry = MaybeUninit::uninit();
     let mut buffer = vec![0; 16 << 10];
     let mut found = std::ptr::null_mut();
-    call(
-        entry.as_mut_ptr(),
-        buffer.as_mut_ptr(),
-        buffer.len(),
-        &mut found,
-    );
+    let len = buffer.len();
+    call(entry.as_mut_ptr(), buffer.as_mut_ptr(), len, &mut found);
     // SAFETY: `found` is null, or points to `entry`, filled in.
     let entry = unsafe { found.as_ref() }?;
     // SAFETY: a field that is not null is a C string in `buffer`.

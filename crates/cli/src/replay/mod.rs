@@ -1,5 +1,6 @@
-//! `cuota replay`: an allocation log, run through the shim's own heap over a modelled driver.
+//! `cuota replay`: an allocation log, run through the library's own heap over a modelled driver.
 
+mod allocator;
 mod device_log;
 mod log;
 mod page;
@@ -11,7 +12,7 @@ mod syntax;
 
 use crate::error::{Error, Result};
 use crate::output;
-use cuota_ledger::settings::parse;
+use cuota_config::parse;
 use cuota_policy::Bytes;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use log::Log;
@@ -42,13 +43,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result {
-        if let Some(page) = &self.html
-            && fs::canonicalize(page)
-                .is_ok_and(|page| fs::canonicalize(&self.log).is_ok_and(|log| log == page))
+        if let Some(Ok(page)) = self.html.as_ref().map(fs::canonicalize)
+            && fs::canonicalize(&self.log).is_ok_and(|log| log == page)
         {
-            return Err(Error::new(
-                "--html would overwrite the log; name another file",
-            ));
+            let message = "--html would overwrite the log; name another file";
+            return Err(Error::new(message));
         }
         let name = output::path(&self.log);
         let log = read(&self.log)
@@ -75,7 +74,7 @@ fn read(path: &Path) -> Result<Log> {
     Log::read(progress_bar(Some(file.metadata()?.len())).wrap_read(file))
 }
 
-/// Drawn only on a terminal.
+/// The bar is drawn only on a terminal.
 fn progress_bar(len: Option<u64>) -> ProgressBar {
     let (bar, template) = match len {
         Some(len @ 1..) => (ProgressBar::new(len), "{msg:32} {wide_bar} {percent:>3}%"),

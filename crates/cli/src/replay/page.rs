@@ -1,9 +1,9 @@
 //! `--html`: one page with inline charts and no script.
 
-use super::device_log::Facts;
+use super::device_log::Stats;
 use super::log::Log;
-use super::run::{STRETCHES, Stretch};
-use super::summary::{Figures, Finding, Summary, TITLES};
+use super::run::{INTERVALS, Interval};
+use super::summary::{Figures, PoolResult, Summary, TITLES};
 use cuota_policy::Bytes;
 use html_escape::encode_text;
 
@@ -23,7 +23,7 @@ pub fn render(name: &str, summary: &Summary, log: &Log) -> String {
     });
     let devices = each(
         summary.devices.iter().zip(&log.devices),
-        |(figures, log)| device(figures, summary, &log.facts),
+        |(figures, log)| device(figures, summary, &log.stats),
     );
     format!(
         "<!doctype html>\n<html lang=en><meta charset=utf-8>\n\
@@ -33,26 +33,22 @@ pub fn render(name: &str, summary: &Summary, log: &Log) -> String {
     )
 }
 
-fn device(figures: &Figures, summary: &Summary, facts: &Facts) -> String {
+fn device(figures: &Figures, summary: &Summary, stats: &Stats) -> String {
     let (headline, caveats) = (figures.headline(summary.max), summary.caveats.join(" "));
     let titles = each(TITLES, |title| format!("<th>{title}</th>"));
     let rows = each(figures.rows(), |row| {
         format!("<tr>{}</tr>", each(row, |cell| format!("<td>{cell}</td>")))
     });
-    let reach = |finding: &Finding| {
-        finding
-            .outcome
-            .peak_held
-            .max(summary.max.unwrap_or(finding.smallest_limit))
-    };
-    let highest = figures.pools.iter().map(reach).max().unwrap_or_default();
-    let courses = each(figures.pools.iter().rev(), |finding| {
-        course(finding, summary.max, highest, facts)
+    let limit = |result: &PoolResult| summary.max.unwrap_or(result.smallest_limit);
+    let height = |result: &PoolResult| result.outcome.peak_held.max(limit(result));
+    let highest = figures.pools.iter().map(height).max().unwrap_or_default();
+    let timelines = each(figures.pools.iter().rev(), |result| {
+        timeline(result, summary.max, highest, stats)
     });
-    let sizes = histogram(&facts.sizes);
+    let sizes = histogram(&stats.sizes);
     format!(
         "<p>{headline}</p>\n<div class=wide><table><tr>{titles}</tr>{rows}</table></div>\n\
-        <p>{caveats}</p>\n{LEGEND}\n{courses}{sizes}"
+        <p>{caveats}</p>\n{LEGEND}\n{timelines}{sizes}"
     )
 }
 
@@ -74,85 +70,59 @@ fn rule(class: &str, y: f64) -> String {
     format!("<line class='{class}' x1='0' x2='{WIDTH}' y1='{y:.1}' y2='{y:.1}' />")
 }
 
-fn course(finding: &Finding, max: Option<Bytes>, highest: Bytes, facts: &Facts) -> String {
+fn timeline(result: &PoolResult, max: Option<Bytes>, highest: Bytes, stats: &Stats) -> String {
     let step = (highest.0 / 6).max(1).next_power_of_two();
     let top = highest.round_up(Bytes(step)).max(Bytes(1));
-    let x = |index: usize| WIDTH * index as f64 / STRETCHES as f64;
+    let x = |index: usize| WIDTH * index as f64 / INTERVALS as f64;
     let y = |bytes: Bytes| HEIGHT * (1.0 - bytes.0 as f64 / top.0 as f64);
-    let stretches = || finding.outcome.course.iter().enumerate();
+    let intervals = || result.outcome.timeline.iter().enumerate();
 
     let grid = each((0..=top.0 / step).map(|line| Bytes(line * step)), |bytes| {
         rule("grid", y(bytes)) + &label(-8.0, y(bytes) + 4.0, "end", bytes)
     });
     let ticks = each(0..=4u32, |quarter| {
-        let text = match facts.duration {
+        let text = match stats.duration {
             Some(duration) => format!("{:.1?}", duration * quarter / 4),
-            None => format!("event {}", facts.events * u64::from(quarter) / 4),
+            None => format!("event {}", stats.events * u64::from(quarter) / 4),
         };
-        label(
-            WIDTH * f64::from(quarter) / 4.0,
-            HEIGHT + 18.0,
-            "middle",
-            text,
-        )
+        let x = WIDTH * f64::from(quarter) / 4.0;
+        label(x, HEIGHT + 18.0, "middle", text)
     });
-    let area = |class, level: fn(&Stretch) -> Bytes| {
-        let steps = each(stretches(), |(index, stretch)| {
-            format!("V{:.1}H{}", y(level(stretch)), x(index + 1))
+    let area = |class, level: fn(&Interval) -> Bytes| {
+        let steps = each(intervals(), |(index, interval)| {
+            format!("V{:.1}H{}", y(level(interval)), x(index + 1))
         });
         format!("<path class='{class}' d='M0 {HEIGHT}{steps}V{HEIGHT}Z' />")
     };
-    let marks = each(
-        stretches(),
-        |(
-            index,
-            Stretch {
-                refusals,
-                recorded_failures,
-                moved,
-                ..
-            },
-        )| {
-            let kinds = [
-                ("refusal", -9, *refusals, format!("{refusals} refused")),
-                ("relocation", -18, moved.0, format!("{moved} relocated")),
-                (
-                    "failure",
-                    -27,
-                    *recorded_failures,
-                    format!("{recorded_failures} failed in the recorded run"),
-                ),
-            ];
-            each(
-                kinds.iter().filter(|(_, _, amount, _)| *amount > 0),
-                |(class, y, _, title)| {
-                    format!(
-                        "<circle class='{class}' cx='{}' cy='{y}' r='3.5'><title>{title}</title></circle>",
-                        x(index)
-                    )
-                },
-            )
-        },
-    );
-    let pool = finding.pool.name();
+    let marks = each(intervals(), |(index, interval)| {
+        let mark = |class, y, is_shown: bool, title: String| {
+            let place = format!("cx='{}' cy='{y}' r='3.5'", x(index));
+            let circle = format!("<circle class='{class}' {place}><title>{title}</title></circle>");
+            if is_shown { circle } else { String::new() }
+        };
+        let (refused, failed) = (interval.refusals, interval.recorded_failures);
+        let (moved, failure) = (
+            interval.relocated,
+            format!("{failed} failed in the recorded run"),
+        );
+        mark("refusal", -9, refused > 0, format!("{refused} refused"))
+            + &mark("relocation", -18, moved.0 > 0, format!("{moved} relocated"))
+            + &mark("failure", -27, failed > 0, failure)
+    });
+    let pool = result.pool.name();
     let title = match max {
         Some(max) => format!("Pool {pool} under a limit of {max}"),
         None => format!("Pool {pool} with no limit, beside the smallest that it runs in"),
     };
-    let (held, live) = (
-        area("held", |stretch| stretch.held),
-        area("live", |stretch| stretch.live),
-    );
-    let limit = rule("limit", y(max.unwrap_or(finding.smallest_limit)));
+    let held = area("held", |interval| interval.held);
+    let live = area("live", |interval| interval.live);
+    let limit = rule("limit", y(max.unwrap_or(result.smallest_limit)));
     chart(&title, &[grid, ticks, held, live, limit, marks].concat())
 }
 
 fn histogram(sizes: &[u64]) -> String {
     let first = sizes.iter().take_while(|count| **count == 0).count();
-    let (bars, most) = (
-        sizes.len() - first,
-        sizes.iter().copied().max().unwrap_or(1),
-    );
+    let (bars, most) = (sizes.len() - first, *sizes.iter().max().unwrap_or(&1));
     let pitch = WIDTH / bars.max(8) as f64;
     let body = each(sizes[first..].iter().enumerate(), |(index, count)| {
         let (size, middle) = (Bytes(1 << (first + index)), pitch * (index as f64 + 0.5));
@@ -166,8 +136,6 @@ fn histogram(sizes: &[u64]) -> String {
         let name = named.then(|| label(middle, HEIGHT + 18.0, "middle", size));
         bar + &label(middle, y - 5.0, "middle", count) + &name.unwrap_or_default()
     });
-    chart(
-        "Allocations by size, rounded up to a power of two",
-        &(rule("grid", HEIGHT) + &body),
-    )
+    let title = "Allocations by size, rounded up to a power of two";
+    chart(title, &(rule("grid", HEIGHT) + &body))
 }

@@ -1,90 +1,113 @@
-//! The driver with no pool in front, as a baseline: a request above 1 MiB is rounded to 2 MiB, and
-//! smaller ones take the first hole that fits in 2 MiB blocks, which go back when they are empty.
+//! The baseline: a model of the driver with no pool in front. A request above 1 MiB is rounded to 2 MiB.
+//! Smaller ones are packed first-fit into 2 MiB blocks, which are released when they are empty.
 
-use cuota_policy::Bytes;
+use super::allocator::{Allocator, Counters};
 use cuota_policy::alloc::{ALIGNMENT, GRANULE, LARGEST_SHARED};
+use cuota_policy::{Bytes, DeviceAddr};
 use std::collections::BTreeMap;
 
-struct Shared {
-    number: u64,
-    /// Lengths by offset.
-    holes: BTreeMap<Bytes, Bytes>,
-    /// No hole is longer.
-    longest: Bytes,
+struct SharedBlock {
+    start: u64,
+    /// Maps the address of each hole to its length.
+    holes: BTreeMap<u64, u64>,
+    /// No hole is longer than this, so a search can skip the block.
+    longest: u64,
 }
 
-impl Shared {
-    fn take(&mut self, len: Bytes) -> Option<(u64, Bytes)> {
+impl SharedBlock {
+    fn alloc(&mut self, len: u64) -> Option<DeviceAddr> {
         (len <= self.longest).then_some(())?;
-        let Some((&offset, &hole)) = self.holes.iter().find(|(_, hole)| **hole >= len) else {
+        let Some((&addr, &hole)) = self.holes.iter().find(|(_, hole)| **hole >= len) else {
             self.longest = self.holes.values().copied().max().unwrap_or_default();
             return None;
         };
-        self.holes.remove(&offset);
-        self.holes
-            .extend((hole > len).then_some((offset + len, hole - len)));
-        Some((self.number, offset))
+        self.holes.remove(&addr);
+        let rest = (hole > len).then_some((addr + len, hole - len));
+        self.holes.extend(rest);
+        Some(DeviceAddr(addr))
     }
 
     /// Returns whether the block is now empty.
-    fn give(&mut self, mut offset: Bytes, mut len: Bytes) -> bool {
-        len += self.holes.remove(&(offset + len)).unwrap_or_default();
-        if let Some((&below, &hole)) = self.holes.range(..offset).next_back()
-            && below + hole == offset
+    fn free(&mut self, mut addr: u64, mut len: u64) -> bool {
+        len += self.holes.remove(&(addr + len)).unwrap_or_default();
+        if let Some((&below, &hole)) = self.holes.range(..addr).next_back()
+            && below + hole == addr
         {
-            (offset, len) = (below, hole + len);
+            (addr, len) = (below, hole + len);
         }
-        self.holes.insert(offset, len);
+        self.holes.insert(addr, len);
         self.longest = self.longest.max(len);
-        len == GRANULE
+        len == GRANULE.0
     }
 }
-
-/// For a small request, the number of its shared block and its offset there.
-pub type Placed = Option<(u64, Bytes)>;
 
 #[derive(Default)]
 pub struct Plain {
-    /// Oldest first.
-    shared: Vec<Shared>,
-    pub calls: u64,
-    pub held: Bytes,
+    /// Charges are taken off the limit.
+    limit: Bytes,
+    /// The blocks are in order of age, which is also their order of address.
+    shared: Vec<SharedBlock>,
+    counters: Counters,
 }
 
 impl Plain {
-    /// `None` if it would take more than `limit`.
-    pub fn alloc(&mut self, size: Bytes, limit: Bytes) -> Option<Placed> {
-        self.calls += 1;
-        let (len, small) = (size.round_up(ALIGNMENT), size <= LARGEST_SHARED);
-        if small && let Some(placed) = self.shared.iter_mut().find_map(|block| block.take(len)) {
-            return Some(Some(placed));
+    pub fn new(limit: Bytes) -> Self {
+        Self {
+            limit,
+            ..Self::default()
         }
-        self.held = Some(self.held + size.round_up(GRANULE)).filter(|held| *held <= limit)?;
-        Some(
-            small
-                .then(|| {
-                    let holes = BTreeMap::from([(Bytes::ZERO, GRANULE)]);
-                    self.shared
-                        .push_mut(Shared {
-                            number: self.calls,
-                            holes,
-                            longest: GRANULE,
-                        })
-                        .take(len)
-                })
-                .flatten(),
-        )
+    }
+}
+
+impl Allocator for Plain {
+    fn alloc(&mut self, size: Bytes) -> Option<DeviceAddr> {
+        let (len, is_small) = (size.round_up(ALIGNMENT).0, size <= LARGEST_SHARED);
+        let counters = &mut self.counters;
+        counters.driver_calls += 1;
+        if is_small && let Some(addr) = self.shared.iter_mut().find_map(|it| it.alloc(len)) {
+            return Some(addr);
+        }
+        counters.held =
+            Some(counters.held + size.round_up(GRANULE)).filter(|it| *it <= self.limit)?;
+        counters.peak = counters.peak.max(counters.held);
+        let start = counters.driver_calls * GRANULE.0;
+        if is_small {
+            let longest = GRANULE.0 - len;
+            let holes = BTreeMap::from([(start + len, longest)]);
+            self.shared.push(SharedBlock {
+                start,
+                holes,
+                longest,
+            });
+        }
+        Some(DeviceAddr(start))
     }
 
-    pub fn free(&mut self, placed: Placed, size: Bytes) {
-        self.calls += 1;
-        if let Some((number, offset)) = placed {
-            let index = self.shared.partition_point(|block| block.number < number);
-            if !self.shared[index].give(offset, size.round_up(ALIGNMENT)) {
+    fn free(&mut self, DeviceAddr(addr): DeviceAddr, size: Bytes) {
+        self.counters.driver_calls += 1;
+        if size <= LARGEST_SHARED {
+            let index = self.shared.partition_point(|block| block.start <= addr) - 1;
+            if !self.shared[index].free(addr, size.round_up(ALIGNMENT).0) {
                 return;
             }
             self.shared.remove(index);
         }
-        self.held -= size.round_up(GRANULE);
+        self.counters.held -= size.round_up(GRANULE);
+    }
+
+    fn charge(&mut self, size: Bytes) -> bool {
+        let fits = self.counters.held + size <= self.limit;
+        if fits {
+            self.limit -= size;
+        }
+        fits
+    }
+
+    fn refund(&mut self, size: Bytes) {
+        self.limit += size;
+    }
+
+    fn counters(&self) -> Counters {
+        self.counters
     }
 }

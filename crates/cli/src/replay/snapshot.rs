@@ -2,7 +2,7 @@
 //! nothing in it is imported or called.
 
 use super::syntax::{self, Action, Row};
-use crate::error::{Error, Result};
+use crate::error::{Error, Exit};
 use serde::Deserialize;
 use serde::de::{Deserializer, SeqAccess, Visitor};
 use std::collections::{BTreeMap, HashSet};
@@ -10,9 +10,9 @@ use std::io::Read;
 
 #[derive(Deserialize)]
 struct Snapshot {
-    /// What the allocator held at the end.
+    /// The allocator held these segments when the snapshot was taken.
     segments: Vec<Segment>,
-    /// For each device, the most recent events before that.
+    /// Each device's trace lists its most recent events before that.
     #[serde(default)]
     device_traces: Vec<Vec<Entry>>,
 }
@@ -22,7 +22,7 @@ struct Segment {
     #[serde(default)]
     device: u8,
     address: u64,
-    /// In order of address, with no gaps.
+    /// The blocks are in order of address, with no gaps.
     blocks: Vec<Block>,
 }
 
@@ -51,7 +51,7 @@ struct Entry {
 struct SkippedList;
 
 impl<'de> Deserialize<'de> for SkippedList {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> std::result::Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_seq(Self)
     }
 }
@@ -63,7 +63,7 @@ impl<'de> Visitor<'de> for SkippedList {
         formatter.write_str("a list")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, _: A) -> std::result::Result<Self, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, _: A) -> Result<Self, A::Error> {
         Ok(self)
     }
 }
@@ -73,10 +73,11 @@ pub fn is_pickle(start: &[u8]) -> bool {
     matches!(start, [0x80, 2..=5, ..])
 }
 
-/// Each device's rows: first the blocks that were live before its trace began, and then the trace.
-pub fn read(input: impl Read) -> Result<Vec<Row>> {
+/// Returns each device's rows: first the blocks that were live before its trace began, and then the trace.
+pub fn read(input: impl Read) -> Result<Vec<Row>, Error> {
     let options = serde_pickle::DeOptions::new().replace_unresolved_globals();
-    let snapshot: Snapshot = serde_pickle::from_reader(input, options).map_err(|error| {
+    let parsed = exit_on_stack_overflow(|| serde_pickle::from_reader(input, options));
+    let snapshot: Snapshot = parsed.map_err(|error| {
         Error::new(format_args!(
             "this pickle is not a whole PyTorch memory snapshot: {error}"
         ))
@@ -84,26 +85,38 @@ pub fn read(input: impl Read) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for device in 0..=u8::MAX {
         let trace = snapshot.device_traces.get(usize::from(device));
-        let segments = snapshot
-            .segments
-            .iter()
-            .filter(|segment| segment.device == device);
+        let segments = snapshot.segments.iter().filter(|it| it.device == device);
         let actions = actions(trace.map_or(&[], Vec::as_slice), segments).map_err(Error::new)?;
-        rows.extend(actions.into_iter().map(|action| Row {
-            action,
-            time: None,
-            device: Some(device),
-            allocator: None,
-        }));
+        rows.extend(actions.into_iter().map(|it| Row::untimed(it, Some(device))));
     }
     Ok(rows)
+}
+
+/// Ends the command with a message if `parse` runs out of stack. `serde_pickle` has no depth limit, and
+/// it also recurses when it copies or drops its own values, where no visitor could count the depth.
+fn exit_on_stack_overflow<T>(parse: impl FnOnce() -> T) -> T {
+    extern "C" fn refuse(_: libc::c_int) {
+        let line = "cuota: this pickle is nested too deeply to be a PyTorch memory snapshot\n";
+        _ = rustix::io::write(rustix::stdio::stderr(), line.as_bytes());
+        signal_hook::low_level::exit(Exit::Failure as i32);
+    }
+    // SAFETY: all zeros is a valid `sigaction`.
+    let [mut action, mut previous]: [libc::sigaction; 2] = unsafe { std::mem::zeroed() };
+    // The handler runs on the alternate stack that Rust's runtime gives the main thread.
+    (action.sa_sigaction, action.sa_flags) = (refuse as *const () as usize, libc::SA_ONSTACK);
+    // SAFETY: the handler calls only `write` and `_exit`, which are async-signal-safe.
+    unsafe { libc::sigaction(libc::SIGSEGV, &action, &mut previous) };
+    let parsed = parse();
+    // SAFETY: this restores the action that was in place before.
+    unsafe { libc::sigaction(libc::SIGSEGV, &previous, &mut action) };
+    parsed
 }
 
 fn actions<'a>(
     trace: &[Entry],
     segments: impl Iterator<Item = &'a Segment>,
-) -> std::result::Result<Vec<Action>, String> {
-    let allocate = |addr, size| syntax::within_reach(size).map(|size| Action::Allocate(addr, size));
+) -> Result<Vec<Action>, String> {
+    let allocate = |addr, size| syntax::checked_size(size).map(|size| Action::Allocate(addr, size));
     // A block was there before the trace if it is freed, or live at the end, without having been allocated.
     let (mut earlier, mut live, mut traced) = (BTreeMap::new(), HashSet::new(), Vec::new());
     for entry in trace {

@@ -1,12 +1,15 @@
-//! The lines of a log: RMM's CSV or cuota's, also after a spreadsheet, and `a ID BYTES` with `f ID`.
+//! The lines of a log: RMM's CSV or cuota's, also as a spreadsheet saves it, or `a ID BYTES` and `f ID`.
+//!
+//! Lines are split one by one, and not by a CSV reader, because a log may be mixed with a program's other
+//! output, where one stray quote would make such a reader swallow the rows after it.
 
 use cuota_policy::Bytes;
 use std::time::Duration;
 
-/// No GPU comes near it, and the model's addresses must hold several.
+/// No GPU comes near this size, and the model's address space holds several such blocks.
 const LARGEST_REQUEST: Bytes = Bytes::gib(1024);
 
-/// Blocks are named by the log's own numbers: pointers or ids.
+/// A block is identified by the log's own number for it, a pointer or an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Allocate(u64, Bytes),
@@ -17,26 +20,39 @@ pub enum Action {
 /// How a block takes part in a replay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allocator {
-    /// It goes through the pool that is being tried.
+    /// The block goes through the pool that is being tried.
     Pooled,
-    /// It counts against the limit at its recorded size, as a context or `cuMemCreate` does.
+    /// The block counts against the limit at its recorded size, as a context or `cuMemCreate` does.
     Unpooled,
-    /// It lies in a stream-ordered pool, whose whole reserve has rows of its own.
+    /// The block lies in a stream-ordered pool, whose whole reserve has rows of its own.
     WithinReserve,
 }
 
+/// A field is `None` in a log that lacks its column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row {
     pub action: Action,
-    /// Since midnight.
+    /// The time is counted from midnight.
     pub time: Option<Duration>,
-    /// `None` in a log that does not have the column.
     pub device: Option<u8>,
     pub allocator: Option<Allocator>,
 }
 
+impl Row {
+    pub fn untimed(action: Action, device: Option<u8>) -> Self {
+        Self {
+            action,
+            time: None,
+            device,
+            allocator: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Columns {
+    /// Whether the columns were inferred from a row, because no header came before it.
+    is_inferred: bool,
     delimiter: char,
     count: usize,
     time: Option<usize>,
@@ -50,7 +66,8 @@ pub struct Columns {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     Csv(Columns),
-    Letters,
+    /// Each line is `a ID BYTES` or `f ID`.
+    Simple,
 }
 
 const ACTIONS: [&str; 3] = ["allocate", "free", "allocate failure"];
@@ -58,34 +75,25 @@ const RMM_HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream";
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 
 impl Syntax {
-    /// The syntax of a log whose header, or first event, is `line`.
+    /// Recognises the syntax of a log whose header, or first event, is `line`.
     pub fn of(line: &str) -> Option<Self> {
-        let header = DELIMITERS
-            .into_iter()
-            .find_map(|delimiter| Columns::of(line, delimiter));
+        let header = DELIMITERS.iter().find_map(|it| Columns::of(line, *it));
         let mut words = words(line);
-        let lettered = matches!(words.next(), Some("a" | "f" | "A" | "F"))
+        let is_simple = matches!(words.next(), Some("a" | "f" | "A" | "F"))
             && words.next().is_some_and(|id| id.parse::<u64>().is_ok());
         let columns = header.or_else(|| Columns::of_row(line));
-        columns.map(Self::Csv).or(lettered.then_some(Self::Letters))
+        columns.map(Self::Csv).or(is_simple.then_some(Self::Simple))
     }
 
-    /// `Ok(None)` for a line with no event in it. An error is the cause, for a person.
+    /// Returns `Ok(None)` for a line with no event in it. An error is a message for the user.
     pub fn read(&self, line: &str) -> Result<Option<Row>, String> {
         let row = match self {
             Self::Csv(columns) => columns.read(line),
-            Self::Letters => letters(line).map(|action| {
-                Some(Row {
-                    action,
-                    time: None,
-                    device: None,
-                    allocator: None,
-                })
-            }),
+            Self::Simple => simple_event(line).map(|action| Some(Row::untimed(action, None))),
         };
-        // A row comes first, since a spreadsheet may have put `#N/A` in its first cell.
-        let is_remark = || words(line).next().is_none_or(|word| word.starts_with('#'));
-        row.or_else(|cause| if is_remark() { Ok(None) } else { Err(cause) })
+        // The line is tried as a row first, since a spreadsheet may have put `#N/A` in its first cell.
+        let is_comment = || words(line).next().is_none_or(|word| word.starts_with('#'));
+        row.or_else(|cause| if is_comment() { Ok(None) } else { Err(cause) })
     }
 
     /// Whether a line that cannot be read is a program's other output, rather than a damaged row.
@@ -93,25 +101,23 @@ impl Syntax {
         matches!(self, Self::Csv(columns) if !columns.resembles_row(line))
     }
 
-    /// Whether a line that parses could still have lost the end of a number that matters.
-    pub fn ends_in_a_figure(&self) -> bool {
-        match self {
-            Self::Csv(columns) => [Some(columns.size), Some(columns.pointer), columns.device]
-                .contains(&Some(columns.count - 1)),
-            Self::Letters => true,
-        }
+    /// Whether a line that parses could still have lost an end that matters: the last digits of a
+    /// number, or the `-block` of `async-block`.
+    pub fn may_be_cut(&self, line: &str) -> bool {
+        let Self::Csv(columns) = self else {
+            return true;
+        };
+        let numbers = [Some(columns.size), Some(columns.pointer), columns.device];
+        numbers.contains(&Some(columns.count - 1)) || line.ends_with("async")
     }
 }
 
 impl Columns {
     fn of(line: &str, delimiter: char) -> Option<Self> {
         let names: Vec<&str> = fields(line, delimiter).collect();
-        let column = |name| {
-            names
-                .iter()
-                .position(|other| other.eq_ignore_ascii_case(name))
-        };
+        let column = |name| names.iter().position(|it| it.eq_ignore_ascii_case(name));
         Some(Self {
+            is_inferred: false,
             delimiter,
             count: names.iter().rposition(|name| !name.is_empty())? + 1,
             time: column("time"),
@@ -123,21 +129,19 @@ impl Columns {
         })
     }
 
-    /// For a log that has lost its header.
+    /// Infers the columns from a row, for a log that has lost its header.
     fn of_row(line: &str) -> Option<Self> {
-        match fields(from_time_on(line)?, ',').count() {
+        let mut columns = match fields(from_time_on(line)?, ',').count() {
             8 => Self::of(&format!("{RMM_HEADER},Device,Allocator"), ','),
             _ => Self::of(RMM_HEADER, ','),
-        }
+        }?;
+        columns.is_inferred = true;
+        Some(columns)
     }
 
     fn resembles_row(&self, line: &str) -> bool {
         let fields: Vec<&str> = fields(line, self.delimiter).collect();
-        let is_action = |field: &&str| {
-            ACTIONS
-                .iter()
-                .any(|action| action.eq_ignore_ascii_case(field))
-        };
+        let is_action = |field: &&str| ACTIONS.iter().any(|it| it.eq_ignore_ascii_case(field));
         let is_address = |field: &&str| field.starts_with("0x") && pointer(field).is_ok();
         let in_place = fields.len() == self.count
             && (is_action(&fields[self.action]) || is_address(&fields[self.pointer]));
@@ -148,20 +152,15 @@ impl Columns {
         let is_rmm_order = (self.delimiter, self.time, self.action) == (',', Some(1), 2)
             && self.pointer.min(self.size) > 2
             && ![self.device, self.allocator].contains(&Some(0));
-        let line = is_rmm_order
-            .then(|| from_time_on(line))
-            .flatten()
-            .unwrap_or(line);
-        let fields: Vec<&str> = fields(line, self.delimiter).collect();
-        let stray = fields
-            .iter()
-            .skip(self.count)
-            .any(|field| !field.is_empty());
-        if fields.len() < self.count || stray {
-            let (found, count) = (fields.len(), self.count);
-            return Err(format!(
-                "the header has {count} fields, and this row {found}"
-            ));
+        let unprefixed = is_rmm_order.then(|| from_time_on(line)).flatten();
+        let fields: Vec<&str> = fields(unprefixed.unwrap_or(line), self.delimiter).collect();
+        let (found, count) = (fields.len(), self.count);
+        if found < count || fields[count..].iter().any(|field| !field.is_empty()) {
+            let source = match self.is_inferred {
+                true => "no header names Action, Pointer and Size; the usual layout",
+                false => "the header",
+            };
+            return Err(format!("{source} has {count} fields, and this row {found}"));
         }
         let pointer = || pointer(fields[self.pointer]);
         let action = match fields[self.action].to_ascii_lowercase().as_str() {
@@ -171,41 +170,32 @@ impl Columns {
             // Logs that were joined repeat the header.
             "action" => return Ok(None),
             other => {
-                return Err(format!(
-                    "the action {other:?} is not allocate, free or allocate failure"
-                ));
+                let actions = "allocate, free or allocate failure";
+                return Err(format!("the action {other:?} is not {actions}"));
             }
         };
         // RMM logs requests for no bytes, which get the null pointer.
         if matches!(action, Action::Allocate(0, Bytes::ZERO) | Action::Free(0)) {
             return Ok(None);
         }
-        let time = self.time.and_then(|column| time_of_day(fields[column]));
+        let field = |column: Option<usize>| Some(fields[column?]);
         Ok(Some(Row {
             action,
-            time,
-            device: self
-                .device
-                .map(|column| device(fields[column]))
-                .transpose()?,
-            allocator: self
-                .allocator
-                .map(|column| allocator(fields[column]))
-                .transpose()?,
+            time: field(self.time).and_then(time_of_day),
+            device: field(self.device).map(device).transpose()?,
+            allocator: field(self.allocator).map(allocator).transpose()?,
         }))
     }
 }
 
-/// A row as RMM writes it, from the comma before its time. That leaves out the thread, and with it
-/// whatever a logger or the program has put at the start of the line.
+/// Finds a row as RMM writes it, and returns it from the comma before its time. That leaves out the
+/// thread, and with it whatever a logger or the program has put at the start of the line.
 fn from_time_on(line: &str) -> Option<&str> {
-    let mut commas = line.match_indices(',').map(|(comma, _)| &line[comma..]);
-    commas.find(|rest| {
-        let mut fields = rest.split(',').skip(1);
+    let mut tails = line.match_indices(',').map(|(comma, _)| &line[comma..]);
+    tails.find(|tail| {
+        let mut fields = tail.split(',').skip(1);
         fields.next().and_then(time_of_day).is_some()
-            && fields
-                .next()
-                .is_some_and(|action| ACTIONS.contains(&action))
+            && fields.next().is_some_and(|it| ACTIONS.contains(&it))
     })
 }
 
@@ -215,23 +205,17 @@ fn fields(line: &str, delimiter: char) -> impl Iterator<Item = &str> {
         quoted ^= character == '"';
         character == delimiter && !quoted
     });
-    split.map(|field| {
-        field
-            .trim()
-            .trim_matches('"')
-            .trim_start_matches('\'')
-            .trim()
-    })
+    let unquoted = split.map(|field| field.trim().trim_matches('"'));
+    // A spreadsheet marks a cell as text with a leading apostrophe.
+    unquoted.map(|field| field.trim_start_matches('\'').trim())
 }
 
 fn words(line: &str) -> impl Iterator<Item = &str> {
-    let apart = |character: char| {
-        character.is_whitespace() || character == '"' || DELIMITERS.contains(&character)
-    };
-    line.split(apart).filter(|word| !word.is_empty())
+    let is_separator = |it: char| it.is_whitespace() || it == '"' || DELIMITERS.contains(&it);
+    line.split(is_separator).filter(|word| !word.is_empty())
 }
 
-fn letters(line: &str) -> Result<Action, String> {
+fn simple_event(line: &str) -> Result<Action, String> {
     let event = line.split_once('#').map_or(line, |(event, _comment)| event);
     let id = |id: &str| {
         id.parse()
@@ -245,7 +229,7 @@ fn letters(line: &str) -> Result<Action, String> {
 }
 
 fn device(text: &str) -> Result<u8, String> {
-    let number = text.parse().or_else(|_| formatted(text, ' '));
+    let number = text.parse().or_else(|_| formatted_number(text, ' '));
     let ordinal = number.ok().and_then(|number| number.try_into().ok());
     ordinal.ok_or_else(|| format!("the device {text:?} is not a number from 0 to 255"))
 }
@@ -271,11 +255,11 @@ fn pointer(text: &str) -> Result<u64, String> {
 }
 
 fn size(text: &str, delimiter: char) -> Result<Bytes, String> {
-    let size = text.parse().or_else(|_| formatted(text, delimiter));
-    within_reach(size.map_err(|cause| format!("the size {text:?} {cause}"))?)
+    let size = text.parse().or_else(|_| formatted_number(text, delimiter));
+    checked_size(size.map_err(|cause| format!("the size {text:?} {cause}"))?)
 }
 
-pub fn within_reach(size: u64) -> Result<Bytes, String> {
+pub fn checked_size(size: u64) -> Result<Bytes, String> {
     match Bytes(size) > LARGEST_REQUEST {
         true => Err(format!(
             "the size {size} is above the {LARGEST_REQUEST} that can be replayed"
@@ -284,9 +268,8 @@ pub fn within_reach(size: u64) -> Result<Bytes, String> {
     }
 }
 
-/// A whole number that a spreadsheet has given thousands separators or decimals.
-fn formatted(text: &str, delimiter: char) -> Result<u64, &'static str> {
-    const NOT_A_SIZE: &str = "is not a whole number of bytes";
+/// Reads a whole number that a spreadsheet has given thousands separators or decimals.
+fn formatted_number(text: &str, delimiter: char) -> Result<u64, &'static str> {
     if text.to_ascii_lowercase().contains("e+") {
         return Err("has been rounded by a spreadsheet; format the column as a plain number");
     }
@@ -306,26 +289,19 @@ fn formatted(text: &str, delimiter: char) -> Result<u64, &'static str> {
     }
     let grouped = groups.len() == 1
         || (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
-    groups
-        .concat()
-        .parse()
-        .ok()
-        .filter(|_| grouped)
-        .ok_or(NOT_A_SIZE)
+    let number = groups.concat().parse().ok().filter(|_| grouped);
+    number.ok_or("is not a whole number of bytes")
 }
 
-/// `None` for what a spreadsheet leaves of a time, such as `07:21.5`.
+/// Returns `None` for what a spreadsheet leaves of a time, such as `07:21.5`.
 fn time_of_day(text: &str) -> Option<Duration> {
     let (hours, rest) = text.split_once(':')?;
     let (minutes, seconds) = rest.split_once(':')?;
-    let minutes =
-        u64::from(hours.parse::<u8>().ok()?) * 60 + u64::from(minutes.parse::<u8>().ok()?);
-    let seconds = seconds
-        .replace(',', ".")
-        .parse()
-        .ok()
-        .filter(|seconds| (0.0..61.0).contains(seconds))?;
-    Some(Duration::from_secs(minutes * 60) + Duration::from_secs_f64(seconds))
+    let number = |text: &str| text.parse::<u8>().ok().map(u64::from);
+    let whole = Duration::from_secs(number(hours)? * 3600 + number(minutes)? * 60);
+    let seconds = seconds.replace(',', ".").parse().ok()?;
+    let is_valid = (0.0..61.0).contains(&seconds);
+    is_valid.then(|| whole + Duration::from_secs_f64(seconds))
 }
 
 #[cfg(test)]

@@ -111,7 +111,7 @@ impl Args {
             // A job started by a job, or in a container with a limit, stays inside that limit.
             let now = Settings::load_leniently();
             let outer = match now.group_max.is_set() {
-                true => now.group,
+                true => now.group.clone(),
                 false => enclosing_job(&now.group),
             };
             let group = outer

@@ -51,7 +51,7 @@ unsafe fn answer(handle: *mut c_void, name: &CStr, caller: Function) -> Option<O
             // UCX, for one, then sends every `dlopen` of the process past the hook.
             deep_binding::enable();
         }
-        deep_binding::rebind_new_libraries();
+        deep_binding::rebind_if_pending();
         // SAFETY: the program's handle is open.
         unsafe { namespaces::warn_if_driver_is_in(handle, caller) };
     }

@@ -20,7 +20,7 @@ extern "C" fn route(namespace: libc::Lmid_t, _path: *const c_void, flags: c_int)
     if namespace != libc::LM_ID_BASE {
         HAS_NAMESPACES.store(true, Relaxed);
     } else if flags & libc::RTLD_DEEPBIND != 0 {
-        deep_binding::enable();
+        deep_binding::expect_library();
     }
     Route::next(c"dlmopen", &NEXT)
 }
@@ -30,8 +30,7 @@ extern "C" fn route(namespace: libc::Lmid_t, _path: *const c_void, flags: c_int)
 /// # Safety
 /// `handle` is open.
 pub unsafe fn warn_if_driver_is_in(handle: *mut c_void, caller: Function) {
-    // The driver has namespaces of its own.
-    if !HAS_NAMESPACES.load(Relaxed) || Library::at(caller.addr().get()).is_some() {
+    if !HAS_NAMESPACES.load(Relaxed) || WARNED.load(Relaxed) {
         return;
     }
     let (name, mut namespace) = (Library::Cuda.soname().as_ptr(), libc::LM_ID_BASE);
@@ -43,7 +42,9 @@ pub unsafe fn warn_if_driver_is_in(handle: *mut c_void, caller: Function) {
             && dl::quietly(NonNull::new(open()))
                 .is_some_and(|driver| libc::dlclose(driver.as_ptr()) == 0)
     };
-    if found && !super::is_spare_copy() && !WARNED.swap(true, Relaxed) {
+    // The driver has namespaces of its own.
+    let is_programs = || Library::at(caller.addr().get()).is_none();
+    if found && is_programs() && !super::is_spare_copy() && !WARNED.swap(true, Relaxed) {
         crate::say::line(format_args!(
             "this program has loaded the CUDA driver with dlmopen, so no limit applies to the memory \
              that it takes that way"

@@ -17,9 +17,10 @@ impl Route {
         Self { jump: None, answer }
     }
 
-    /// To another interposer's function of this name, or to glibc's.
+    /// To another interposer's function of this name, or to glibc's. That comes before this library if
+    /// the program did not preload it, but only links a library that needs it.
     pub fn next(name: &CStr, cache: &Slot) -> Self {
-        let jump = cache.get_or_find(|| dl::next(name));
+        let jump = cache.get_or_find(|| dl::next(name).or_else(|| dl::first(name)));
         Self { jump, answer: None }
     }
 }
@@ -27,6 +28,9 @@ impl Route {
 /// Exports one of the loader's functions. glibc finds their caller by the return address, and `RTLD_NEXT`,
 /// `$ORIGIN` and `RUNPATH` all depend on it. So the export asks `$route` where to go, and jumps there.
 /// `$route` is given the first three arguments and the return address.
+///
+/// Another library's IFUNC resolver may call it before this library has been relocated, when it can reach
+/// nothing outside itself. A word that should hold its own address shows that, and the answer is null.
 macro_rules! loader_export {
     ($symbol:ident => $route:path) => {
         #[cfg_attr(not(test), unsafe(no_mangle))]
@@ -37,6 +41,11 @@ macro_rules! loader_export {
             std::arch::naked_asm!(
                 ".cfi_startproc",
                 "endbr64",
+                ".pushsection .data.rel.ro, \"aw\"; .p2align 3; 3: .8byte 3b; .popsection",
+                "xor r11d, r11d",
+                "lea rax, [rip + 3b]",
+                "cmp rax, [rax]",
+                "jne 2f",
                 "mov rcx, [rsp]",
                 "sub rsp, 24",
                 ".cfi_adjust_cfa_offset 24",
@@ -60,6 +69,13 @@ macro_rules! loader_export {
             );
             #[cfg(target_arch = "aarch64")]
             std::arch::naked_asm!(
+                ".pushsection .data.rel.ro, \"aw\"; .p2align 3; 3: .8byte 3b; .popsection",
+                "adrp x16, 3b",
+                "add x16, x16, :lo12:3b",
+                "ldr x17, [x16]",
+                "cmp x16, x17",
+                "mov x17, #0",
+                "b.ne 2f",
                 "stp x29, x30, [sp, #-48]!",
                 "mov x29, sp",
                 "stp x0, x1, [sp, #16]",

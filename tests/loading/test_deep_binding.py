@@ -87,3 +87,29 @@ driver = ctypes.c_void_p(ctypes.CDLL("libcuda.so.1")._handle)
 print([dlvsym(driver, b"cuMemAlloc_v2", name) for name in (b"Base", b"libcuda.so.1")])
 """
     assert machine.run([sys.executable, "-c", program]).ok().stdout == "[0, 0]\n"
+
+
+@pytest.mark.parametrize("mode", [DEEP_NOW, DEEP_LAZY])
+def test_a_function_that_a_dependency_defines_ahead_of_the_driver_is_still_used(host, build, mode):
+    own = build("broken_driver", "own.so", "-DERROR=77")
+    ahead = build("starter", "plugin.so", "-Wl,-z,lazy,--no-as-needed", own, "-lcuda")
+    assert host(ahead, mode).stdout == "77 own\n"
+
+
+@pytest.mark.parametrize("mode", [DEEP_NOW, DEEP_LAZY])
+def test_a_definition_behind_the_driver_does_not_lift_the_limit(host, build, mode):
+    own = build("broken_driver", "own.so", "-DERROR=77")
+    behind = build("plugin", "plugin.so", "-Wl,-z,lazy,--no-as-needed", *LINKED, own)
+    assert host(behind, mode, ROUTE="call").stdout == "2 own\n"
+
+
+@pytest.mark.parametrize("namespace", [BASE_NAMESPACE, NEW_NAMESPACE])
+def test_dlsym_in_a_forked_child_takes_no_lock_that_fork_leaves_held(machine, build, namespace):
+    program = build("forking", "program", "-pthread")
+    machine.run([program, build("opener", "opener.so"), namespace]).ok()
+
+
+def test_failed_loads_do_not_get_the_program_itself_rebound(machine, build):
+    program = build("failed_loads", "program", "-fno-pie", "-no-pie")
+    unresolvable = build("caller", "bad.so")
+    machine.run([program, unresolvable, build("opener", "opener.so")], timeout=20).ok()

@@ -1,11 +1,11 @@
 """Tools that have expectations of their own about what is loaded: the sanitizers, and UCX."""
 
-import importlib.metadata
 import shutil
 import subprocess
 
 import pytest
 
+from frameworks.support import installed
 from harness.machine import SHIM, SIMULATOR
 
 
@@ -41,12 +41,10 @@ def test_address_sanitizer_still_finds_faults_with_the_programs_options(sanitize
     assert outcome.status == status
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("hooks", ["bistro", "reloc"])
 def test_ucx_hears_of_every_allocation_and_free(machine, build, thin_driver, tmp_path, mode, hooks):
-    try:
-        ucx = importlib.metadata.distribution("libucx-cu12").locate_file("libucx/lib")
-    except importlib.metadata.PackageNotFoundError:
-        pytest.skip("libucx-cu12 is not installed")
+    ucx = installed("libucx/lib")
     libraries = [f"{ucx}/libucs.so.0", f"{ucx}/libucm.so.0", f"-Wl,-rpath,{ucx}"]
     program = build("with_ucx", "program", "-lcuda", "-Wl,--no-as-needed", *libraries)
     outcome = machine.run(

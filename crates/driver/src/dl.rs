@@ -50,8 +50,14 @@ pub unsafe fn dlsym(handle: *mut c_void, name: &CStr) -> Option<Function> {
     };
     // SAFETY: the names are C strings, and only glibc's `dlsym` has a version, so that is what is called.
     let found = unsafe {
-        let find = || libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), oldest.as_ptr());
-        let glibc = GLIBC.get_or_find(|| NonNull::new(find()))?;
+        let find = || {
+            NonNull::new(libc::dlvsym(
+                libc::RTLD_DEFAULT,
+                c"dlsym".as_ptr(),
+                oldest.as_ptr(),
+            ))
+        };
+        let glibc = GLIBC.get_or_find(find)?;
         std::mem::transmute::<Function, Dlsym>(glibc)(handle, name.as_ptr())
     };
     // This must not become a tail call, in which glibc would see another caller.
@@ -88,10 +94,11 @@ impl SharedLibrary {
     /// # Safety
     /// The library's constructors are safe to run.
     pub unsafe fn load(name: &CStr) -> Result<Self, String> {
-        // SAFETY: the caller's promise. After a failed `dlopen`, `dlerror` gives a C string.
+        // SAFETY: the caller's promise. After a failed `dlopen`, `dlerror` gives a C string or null.
         unsafe {
             let handle = NonNull::new(libc::dlopen(name.as_ptr(), libc::RTLD_LAZY));
-            let message = || CStr::from_ptr(libc::dlerror()).to_string_lossy().into();
+            let reason = || NonNull::new(libc::dlerror()).map(|text| CStr::from_ptr(text.as_ptr()));
+            let message = || reason().unwrap_or(name).to_string_lossy().into();
             handle.map(Self).ok_or_else(message)
         }
     }

@@ -6,13 +6,16 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 use std::slice;
 
+const DT_NEEDED: usize = 1;
 const DT_PLTRELSZ: usize = 2;
+const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_SONAME: usize = 14;
 const DT_JMPREL: usize = 23;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
 
 /// The relocations that store a symbol's address: `JUMP_SLOT`, `GLOB_DAT`, and the one for data.
 const ADDRESS_RELOCATIONS: [u32; 3] = match cfg!(target_arch = "x86_64") {
@@ -47,6 +50,19 @@ pub fn find_map<T>(mut visit: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     found
 }
 
+/// Lends all the objects at once, in the order of their loading.
+pub fn with_all(mut visit: impl FnMut(&[Object])) {
+    find_map(|_| {
+        let mut all = Vec::new();
+        find_map(|object| {
+            all.push(*object.0);
+            None::<()>
+        });
+        visit(&all.iter().map(Object).collect::<Vec<_>>());
+        Some(())
+    });
+}
+
 /// Asks `question` of the object that `address` lies in.
 pub fn at<T>(address: usize, question: impl Fn(&Object) -> Option<T>) -> Option<T> {
     find_map(|object| object.contains(address).then(|| question(object)))?
@@ -77,10 +93,24 @@ impl Object<'_> {
 
     /// Whether its file name or its soname starts with `prefix`.
     pub fn is_named(&self, prefix: &str) -> bool {
-        let file = self.path().to_bytes().rsplit(|byte| *byte == b'/').next();
-        let soname = self.dynamic(DT_SONAME).and_then(|at| self.string(at));
-        let mut names = file.into_iter().chain(soname.map(CStr::to_bytes));
-        names.any(|name| name.starts_with(prefix.as_bytes()))
+        self.names().any(|name| name.starts_with(prefix.as_bytes()))
+    }
+
+    /// The positions in `all` of the libraries that it links, in the order in which it names them.
+    pub fn dependencies(&self, all: &[Object]) -> impl Iterator<Item = usize> {
+        let needed = self.entries(DT_NEEDED).filter_map(|at| self.string(at));
+        needed.filter_map(|needed| {
+            let is_needed = |name| name == needed.to_bytes();
+            (all.iter()).position(|other| other.path() == needed || other.names().any(is_needed))
+        })
+    }
+
+    /// Whether it exports a symbol of this name.
+    pub fn defines(&self, name: &CStr) -> bool {
+        self.symbols_like(name).unwrap_or_default().any(|index| {
+            let symbol = self.symbol(index).filter(|symbol| symbol.st_shndx != 0);
+            symbol.and_then(|symbol| self.string(symbol.st_name as usize)) == Some(name)
+        })
     }
 
     pub fn contains(&self, address: usize) -> bool {
@@ -118,8 +148,7 @@ impl Object<'_> {
             if !ADDRESS_RELOCATIONS.contains(&kind) || relocation.r_addend != 0 {
                 return None;
             }
-            // SAFETY: a relocation names an entry of the symbol table.
-            let symbol = unsafe { &*self.table::<Elf64_Sym>(DT_SYMTAB)?.add(index) };
+            let symbol = self.symbol(index)?;
             let slot = self.base().wrapping_add(relocation.r_offset as usize);
             let holds_slot = |header: &Elf64_Phdr| {
                 header.p_flags & libc::PF_W != 0 && self.range(header).contains(&slot)
@@ -132,6 +161,34 @@ impl Object<'_> {
         relocations.flatten().filter_map(import)
     }
 
+    fn names(&self) -> impl Iterator<Item = &[u8]> {
+        let file = self.path().to_bytes().rsplit(|byte| *byte == b'/').next();
+        let soname = self.dynamic(DT_SONAME).and_then(|at| self.string(at));
+        file.into_iter().chain(soname.map(CStr::to_bytes))
+    }
+
+    /// The symbols that may have this name: one chain of the GNU hash table, or else all of them.
+    fn symbols_like(&self, name: &CStr) -> Option<Range<usize>> {
+        let gnu = self.table::<u32>(DT_GNU_HASH);
+        let table = gnu.or_else(|| self.table(DT_HASH))?;
+        // SAFETY: every index below is one that the table's own header or chains give.
+        let word = |index: usize| unsafe { *table.add(index) } as usize;
+        if gnu.is_none() {
+            return Some(0..word(1));
+        }
+        let (bucket_count, first_hashed, buckets) = (word(0), word(1), 4 + 2 * word(2));
+        let step = |hash: u32, byte: &u8| hash.wrapping_mul(33).wrapping_add(u32::from(*byte));
+        let hash = name.to_bytes().iter().fold(5381, step) as usize;
+        let start = word(buckets + hash.checked_rem(bucket_count)?);
+        let is_last = |index: &usize| word(buckets + bucket_count + index - first_hashed) & 1 != 0;
+        (start != 0).then(|| Some(start..(start..).find(is_last)? + 1))?
+    }
+
+    fn symbol(&self, index: usize) -> Option<&Elf64_Sym> {
+        // SAFETY: the index comes from the object's own relocations or hash table.
+        Some(unsafe { &*self.table::<Elf64_Sym>(DT_SYMTAB)?.add(index) })
+    }
+
     fn headers(&self) -> &[Elf64_Phdr] {
         // SAFETY: the loader describes the headers so.
         unsafe { slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) }
@@ -142,14 +199,18 @@ impl Object<'_> {
         start..start + header.p_memsz as usize
     }
 
-    /// The value of an entry of the dynamic section.
-    fn dynamic(&self, wanted: usize) -> Option<usize> {
-        let range = self.segments(PT_DYNAMIC).next()?;
-        // SAFETY: the section is loaded, and is an array of tags with their values.
-        let entries =
-            unsafe { slice::from_raw_parts(range.start as *const [usize; 2], range.len() / 16) };
-        let mut entries = entries.iter().take_while(|[tag, _]| *tag != 0);
-        Some(entries.find(|[tag, _]| *tag == wanted)?[1])
+    /// The values of the dynamic section's entries with this tag.
+    fn entries(&self, tag: usize) -> impl Iterator<Item = usize> {
+        let section = self.segments(PT_DYNAMIC).flat_map(|range| {
+            // SAFETY: the section is loaded, and is an array of tags with their values.
+            unsafe { slice::from_raw_parts(range.start as *const [usize; 2], range.len() / 16) }
+        });
+        let entries = section.take_while(|entry| entry[0] != 0);
+        entries.filter_map(move |entry| (entry[0] == tag).then_some(entry[1]))
+    }
+
+    fn dynamic(&self, tag: usize) -> Option<usize> {
+        self.entries(tag).next()
     }
 
     /// The loader has added the base to such an entry, unless the section is read-only.

@@ -1,4 +1,4 @@
-// The C API of libcuota.so. Generated from src/api.rs: run `UPDATE_HEADER=1 cargo test --test header`.
+// The C API of libcuota.so. Generated from src/exports/api.rs: run `UPDATE_HEADER=1 cargo test --test header`.
 //
 // Every function may be called from any thread. Those that return int return a CUresult, which is
 // CUDA_ERROR_NOT_INITIALIZED before cuInit and in a forked child. A program that should also run without

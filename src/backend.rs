@@ -4,24 +4,22 @@ mod host_pages;
 mod pages;
 mod waiter;
 
-use host_pages::HostPages;
-pub use pages::set_access;
-use pages::{device_page, fits_granules, host_page};
-pub use waiter::{outwait, outwait_before_capture};
+pub use waiter::{join_waiters, join_waiters_before_capture};
 
-use crate::abi::{AllocationProperties, Outcome, Status};
-use crate::account::{Device, Failure, Listing, Terms};
-use crate::say::log;
-use crate::shim::Shim;
-use crate::table::{NEWEST_KNOWN, real};
-use crate::{cuda, host, interpose, lifecycle};
+use crate::accounts::{Accounts, ChargeKind, Context, Device, Failure, NvmlScope, host};
+use crate::ipc::Ipc;
+use crate::process;
+use crate::process::log;
 use cudarc::driver::sys::CUdevice_attribute::*;
-use cuota_heap::{Context, Driver, Obstacle, Spot};
-use cuota_ledger::PoolMode;
+use cuota_driver::abi::{AllocationProperties, CuContext, Outcome, Status, ask};
+use cuota_driver::{cuda, real};
+use cuota_heap::{CopyAddr, Driver, Obstacle};
 use cuota_policy::alloc::movable::Place;
 use cuota_policy::alloc::{Block, GRANULE};
 use cuota_policy::{Bytes, DeviceAddr};
-use std::sync::atomic::Ordering::{Acquire, Release};
+use host_pages::HostPages;
+use pages::{device_page, fits_granules, host_page};
+use std::sync::Arc;
 use std::time::Instant;
 
 const POISON: u32 = 0xDEAD_BEEF;
@@ -30,93 +28,105 @@ const FENCES_SINCE: i32 = 12050;
 const HOST_PAGES_SINCE: i32 = 12020;
 const HOST_PAGES_ATTRIBUTE_SINCE: i32 = 12090;
 
-#[derive(Default)]
 pub struct Backend {
-    pub host: host::Budget,
+    accounts: &'static Accounts,
+    ipc: &'static Ipc,
     pub host_pages: HostPages,
 }
 
-impl Backend {
-    /// The loaded library that keeps memory from moving, if there is one, fit for printing.
-    pub fn pinning_library(&self) -> Option<String> {
-        let unused = &shim().ok()?.settings.unused_libraries;
-        // This takes a lock of the loader's, which a forked child would find held for ever.
-        let library = cuota_ledger::without_fork(|| host::pinning_library(unused))?;
-        Some(cuota_ledger::printable(&library))
+/// What the heap keeps for each pool, and hands back with every call.
+#[derive(Clone, Copy)]
+pub struct PoolContext {
+    id: cuota_heap::Context,
+    handle: CuContext,
+    device: &'static Device,
+}
+
+impl PoolContext {
+    pub fn new(handle: CuContext, device: &'static Device) -> Self {
+        let id = cuota_heap::Context {
+            handle: handle.raw(),
+            device: device.ordinal,
+        };
+        Self { id, handle, device }
+    }
+
+    /// Makes a driver call that takes device memory (`given`) or returns it, and records the change.
+    fn exchange<T>(
+        self,
+        given: Bytes,
+        taken_back: Bytes,
+        call: impl FnOnce() -> Outcome<T>,
+    ) -> Result<T, Failure> {
+        let _changing = self.device.changing();
+        let result = call()?;
+        self.device.record(NvmlScope::Included, given, taken_back);
+        self.device.activity.count_driver_call(given > Bytes::ZERO);
+        Ok(result)
     }
 }
 
-fn shim() -> Outcome<&'static Shim> {
-    Shim::get().ok_or(Status::NOT_INITIALIZED)
+impl AsRef<cuota_heap::Context> for PoolContext {
+    fn as_ref(&self) -> &cuota_heap::Context {
+        &self.id
+    }
 }
 
-fn device_of(context: Context) -> Outcome<&'static Device> {
-    shim()?.device(context.device as i32)
-}
+impl Backend {
+    pub fn new(accounts: &'static Accounts, ipc: &'static Ipc) -> Self {
+        Self {
+            accounts,
+            ipc,
+            host_pages: HostPages::default(),
+        }
+    }
 
-/// Makes a call that gives (`given`) or takes back device memory, and records it.
-fn exchange<T>(
-    context: Context,
-    given: Bytes,
-    taken_back: Bytes,
-    call: impl FnOnce() -> Outcome<T>,
-) -> Result<T, Failure> {
-    let device = device_of(context)?;
-    let _changing = device.changing();
-    let result = call()?;
-    device.record(Listing::Listed, given, taken_back);
-    device.activity.count_driver_call(given > Bytes::ZERO);
-    Ok(result)
+    /// Returns `None` once the context has been destroyed.
+    fn live(&self, context: PoolContext) -> Option<Arc<Context>> {
+        self.accounts.contexts.get(context.id.handle)
+    }
 }
 
 impl Driver for Backend {
-    type Context = Context;
+    type Context = PoolContext;
     type Error = Failure;
 
     fn is_shortage(error: &Failure) -> bool {
         matches!(error, Failure::Short(_))
     }
 
-    fn charge(&self, context: Context, len: Bytes, place: Place) -> Result<(), Failure> {
-        let device = device_of(context)?;
-        let settings = &device.shim.settings;
-        let evictable = settings.pool == PoolMode::Movable && device.activity.is_movable();
+    fn charge(&self, context: PoolContext, len: Bytes, place: Place) -> Result<(), Failure> {
         Ok(match place {
-            Place::Device => device.charge(
-                len,
-                if evictable {
-                    Terms::Evictable
-                } else {
-                    Terms::Usual
-                },
-            ),
-            Place::Host | Place::Stash => self.host.charge(len, settings.host_max),
+            Place::Device if context.device.has_movable_pool() => {
+                context.device.charge(len, ChargeKind::Evictable)
+            }
+            Place::Device => context.device.charge(len, ChargeKind::Normal),
+            Place::Host | Place::Buffer => self.accounts.host.charge(len),
         }?)
     }
 
-    fn refund(&self, context: Context, len: Bytes, place: Place) {
+    fn refund(&self, context: PoolContext, len: Bytes, place: Place) {
         match place {
-            Place::Device => _ = device_of(context).map(|device| device.refund(len)),
-            Place::Host | Place::Stash => self.host.refund(len),
+            Place::Device => context.device.refund(len),
+            Place::Host | Place::Buffer => self.accounts.host.refund(len),
         }
     }
 
-    fn room(&self, context: Context) -> Bytes {
-        device_of(context).map_or(Bytes::ZERO, Device::room)
+    fn room(&self, context: PoolContext) -> Bytes {
+        context.device.room()
     }
 
-    fn alloc(&self, context: Context, len: Bytes) -> Result<DeviceAddr, Failure> {
-        let alloc = || cuda::ask(|out| real::cuMemAlloc_v2(out, len.0));
-        exchange(context, len, Bytes::ZERO, || {
-            cuda::within(context.handle, alloc)
-        })
-        .map(DeviceAddr)
+    fn alloc(&self, context: PoolContext, len: Bytes) -> Result<DeviceAddr, Failure> {
+        let alloc = || ask(|out| real::cuMemAlloc_v2(out, len.0));
+        context
+            .exchange(len, Bytes::ZERO, || cuda::within(context.handle, alloc))
+            .map(DeviceAddr)
     }
 
-    fn free(&self, context: Context, base: DeviceAddr, len: Bytes) -> Result<(), Failure> {
+    fn free(&self, context: PoolContext, base: DeviceAddr, len: Bytes) -> Result<(), Failure> {
         // Once the block is freed, a failure to switch back must not pass for a failure to free.
         let mut freed = Err(Status::UNKNOWN);
-        exchange(context, Bytes::ZERO, len, || {
+        context.exchange(Bytes::ZERO, len, || {
             let _switched = cuda::within(context.handle, || {
                 freed = real::cuMemFree_v2(base.0).ok();
                 freed
@@ -125,106 +135,78 @@ impl Driver for Backend {
         })
     }
 
-    fn freed_with_context(&self, context: Context, len: Bytes) {
-        if let Ok(device) = device_of(context) {
-            device.record(Listing::Listed, Bytes::ZERO, len);
-        }
+    fn freed_with_context(&self, context: PoolContext, len: Bytes) {
+        context.device.record(NvmlScope::Included, Bytes::ZERO, len);
     }
 
-    fn poison(&self, context: Context, start: DeviceAddr, len: Bytes) -> Result<(), Failure> {
-        let fill = || {
-            real::cuMemsetD32_v2(
-                start.0 as usize,
-                POISON as usize,
-                len.0.div_ceil(4) as usize,
-            )
-            .ok()
-        };
+    fn poison(&self, context: PoolContext, start: DeviceAddr, len: Bytes) -> Result<(), Failure> {
+        let (start, words) = (start.0 as usize, len.0.div_ceil(4) as usize);
+        // SAFETY: the driver checks device addresses, and no host memory is involved.
+        let fill = || unsafe { real::cuMemsetD32_v2(start, POISON as usize, words) }.ok();
         Ok(cuda::within(context.handle, fill)?)
     }
 
-    fn wait(&self, context: Context) -> Result<(), Failure> {
-        let record = shim()
-            .ok()
-            .and_then(|shim| shim.contexts.get(context.handle));
-        waiter::wait(record.as_deref().ok_or(Status::INVALID_CONTEXT)?).map_err(Failure::Driver)
+    fn wait(&self, context: PoolContext) -> Result<(), Failure> {
+        let context = self.live(context).ok_or(Status::INVALID_CONTEXT)?;
+        waiter::wait(&context).map_err(Failure::Driver)
     }
 
-    fn record_fence(&self, context: Context) -> bool {
-        let shim = shim()
-            .ok()
-            .filter(|shim| shim.driver_version >= FENCES_SINCE);
-        shim.and_then(|shim| shim.contexts.get(context.handle))
-            .is_some_and(|record| {
-                if record.fence.load(Acquire) == 0 {
-                    record.fence.store(
-                        cuda::within(context.handle, cuda::new_event).unwrap_or_default(),
-                        Release,
-                    );
-                }
-                let event = record.fence.load(Acquire);
-                event != 0 && real::cuCtxRecordEvent(context.handle, event).succeeded()
-            })
+    fn record_fence(&self, context: PoolContext) -> bool {
+        let Some(context) = self
+            .live(context)
+            .filter(|_| self.accounts.driver_version >= FENCES_SINCE)
+        else {
+            return false;
+        };
+        let fence = context
+            .fence
+            .get_or_try_init(|| cuda::within(context.handle, cuda::new_event));
+        fence.is_ok_and(|fence| real::cuCtxRecordEvent(context.handle, *fence).succeeded())
     }
 
-    fn fence_passed(&self, context: Context) -> bool {
-        let record = shim()
-            .ok()
-            .and_then(|shim| shim.contexts.get(context.handle));
-        let event = record.map_or(0, |record| record.fence.load(Acquire));
-        event != 0 && real::cuEventQuery(event).succeeded()
+    fn fence_passed(&self, context: PoolContext) -> bool {
+        let fence = self
+            .live(context)
+            .and_then(|live| live.fence.get().copied());
+        fence.is_some_and(|fence| real::cuEventQuery(fence).succeeded())
     }
 
-    fn wait_until(&self, context: Context, deadline: Instant) -> bool {
-        let record = shim()
-            .ok()
-            .and_then(|shim| shim.contexts.get(context.handle));
-        record.is_some_and(|record| waiter::wait_until(record, deadline))
+    fn wait_until(&self, context: PoolContext, deadline: Instant) -> bool {
+        self.live(context)
+            .is_some_and(|context| waiter::wait_until(context, deadline))
     }
 
     fn retains(&self, block: Block) -> bool {
-        shim().is_ok_and(|shim| {
-            shim.notes
-                .end(block.start)
-                .is_some_and(|token| shim.sharing.withdraw(token))
-        })
+        let export = self.accounts.block_info.end(block.start);
+        export.is_some_and(|number| self.ipc.withdraw(number))
     }
 
     fn obstacle(&self) -> Option<Obstacle> {
-        let shim = shim().ok()?;
-        // Calls that a program links directly are never looked up, so a newer driver's could go unseen.
-        if shim.driver_version > NEWEST_KNOWN
-            || interpose::saw_unknown_entry_point()
-            || shim.contexts.any_unpooled()
-        {
-            return Some(Obstacle::UnknownEntryPoint);
-        }
-        self.pinning_library().map(|_| Obstacle::PinningLibrary)
+        self.accounts.obstacle()
     }
 
     fn must_stop(&self) -> bool {
-        lifecycle::must_stop()
+        process::must_stop()
     }
 
-    fn reserve(&self, context: Context) -> Option<(DeviceAddr, Bytes)> {
-        let device = device_of(context).ok()?;
+    fn reserve(&self, context: PoolContext) -> Option<(DeviceAddr, Bytes)> {
+        let device = context.device;
         let supported = cuda::attribute(
-            context.device,
+            device.ordinal,
             CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED,
         ) != 0;
         // Addresses cost nothing, and holes between live blocks must never be what runs out.
         let len = (device.info.total.scaled(8, 1) + Bytes::gib(1)).round_up(GRANULE);
-        let reserve =
-            || cuda::ask(|out| real::cuMemAddressReserve(out, len.0, GRANULE.0, 0, 0)).ok();
-        let base = (supported && fits_granules(device_page(context.device)))
+        let reserve = || ask(|out| real::cuMemAddressReserve(out, len.0, GRANULE.0, 0, 0)).ok();
+        let base = (supported && fits_granules(device_page(device.ordinal)))
             .then(|| cuda::relaxed(reserve))
             .flatten();
-        device.activity.set_movable(base.is_some());
+        device.activity.counts().movable = Some(base.is_some());
         if base.is_none() {
             log!(
-                device.shim.settings,
+                self.accounts.settings,
                 "device {} has no usable virtual memory API; its pool is native",
-                context.device
+                device.ordinal
             );
         }
         Some((DeviceAddr(base?), len))
@@ -234,57 +216,57 @@ impl Driver for Backend {
         Ok(real::cuMemAddressFree(base.0, len.0).ok()?)
     }
 
-    fn maps_host_memory(&self, context: Context) -> bool {
-        let Ok(device) = device_of(context) else {
-            return false;
-        };
-        let version = device.shim.driver_version;
+    fn maps_host_memory(&self, context: PoolContext) -> bool {
+        let device = context.device;
+        let version = self.accounts.driver_version;
         let declared = version < HOST_PAGES_ATTRIBUTE_SINCE
             || cuda::attribute(
-                context.device,
+                device.ordinal,
                 CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
             ) != 0;
-        device.shim.settings.host_pages
+        self.accounts.settings.host_pages
             && !self.host_pages.are_failing()
             && version >= HOST_PAGES_SINCE
             && declared
             && !device.is_integrated()
-            && fits_granules(host_page(context.device))
+            && fits_granules(host_page(device.ordinal))
     }
 
-    fn create(&self, context: Context, len: Bytes, place: Place) -> Result<u64, Failure> {
+    fn create(&self, context: PoolContext, len: Bytes, place: Place) -> Result<u64, Failure> {
         let create = |mut properties: AllocationProperties| {
-            cuda::relaxed(|| {
-                cuda::ask(|out| real::cuMemCreate(out, len.0, (&mut properties).into(), 0))
-            })
+            cuda::relaxed(|| ask(|out| real::cuMemCreate(out, len.0, (&mut properties).into(), 0)))
         };
         match place {
-            Place::Device => exchange(context, len, Bytes::ZERO, || {
-                create(device_page(context.device))
-            }),
-            Place::Host => self.host_pages.create(|| create(host_page(context.device))),
-            Place::Stash => Ok(host::stash(len)?),
+            Place::Device => {
+                context.exchange(len, Bytes::ZERO, || create(device_page(context.id.device)))
+            }
+            Place::Host => self
+                .host_pages
+                .create(|| create(host_page(context.id.device))),
+            Place::Buffer => Ok(host::alloc_buffer(len)?),
         }
     }
 
     fn release(
         &self,
-        context: Context,
+        context: PoolContext,
         handle: u64,
         len: Bytes,
         place: Place,
     ) -> Result<(), Failure> {
-        let release = || real::cuMemRelease(handle).ok();
+        // SAFETY: the heap releases each handle from `create` once.
+        let release = || unsafe { real::cuMemRelease(handle) }.ok();
         match place {
-            Place::Device => exchange(context, Bytes::ZERO, len, release),
+            Place::Device => context.exchange(Bytes::ZERO, len, release),
             Place::Host => Ok(self.host_pages.release(release)?),
             // SAFETY: the heap releases each page once, with the size that it was created with.
-            Place::Stash => Ok(unsafe { host::unstash(handle, len) }?),
+            Place::Buffer => Ok(unsafe { host::free_buffer(handle, len) }?),
         }
     }
 
     fn map(&self, at: DeviceAddr, len: Bytes, handle: u64) -> Result<(), Failure> {
-        Ok(cuda::relaxed(|| real::cuMemMap(at.0, len.0, 0, handle, 0)).ok()?)
+        // SAFETY: the heap maps only live handles from `create`.
+        Ok(cuda::relaxed(|| unsafe { real::cuMemMap(at.0, len.0, 0, handle, 0) }).ok()?)
     }
 
     fn unmap(&self, at: DeviceAddr, len: Bytes) -> Result<(), Failure> {
@@ -298,21 +280,35 @@ impl Driver for Backend {
         devices: &[u32],
         allowed: bool,
     ) -> Result<(), Failure> {
-        Ok(cuda::relaxed(|| set_access(at, len, devices, allowed))?)
+        Ok(cuda::relaxed(|| {
+            cuda::set_access(at.0, len, devices, allowed)
+        })?)
     }
 
-    fn copy(&self, context: Context, from: Spot, to: Spot, len: Bytes) -> Result<(), Failure> {
+    fn copy(
+        &self,
+        context: PoolContext,
+        from: CopyAddr,
+        to: CopyAddr,
+        len: Bytes,
+    ) -> Result<(), Failure> {
         let address = |spot| match spot {
-            Spot::Mapped(addr) => addr.0 as usize,
-            Spot::Buffer { handle, offset } => (handle + offset.0) as usize,
+            CopyAddr::Mapped(addr) => addr.0 as usize,
+            CopyAddr::Buffer { handle, offset } => (handle + offset.0) as usize,
         };
-        let copy: fn(usize, usize, usize) -> Status = match (from, to) {
-            (Spot::Buffer { .. }, _) => real::cuMemcpyHtoD_v2,
-            (_, Spot::Buffer { .. }) => real::cuMemcpyDtoH_v2,
-            _ => |to, from, len| real::cuMemcpyDtoD_v2(to as u64, from as u64, len as u64),
+        let (target, source, size) = (address(to), address(from), len.0);
+        // SAFETY: a buffer's handle is its host address, and the heap copies only within live pages.
+        let copy = || unsafe {
+            match (from, to) {
+                (CopyAddr::Buffer { .. }, _) => {
+                    real::cuMemcpyHtoD_v2(target, source, size as usize)
+                }
+                (_, CopyAddr::Buffer { .. }) => {
+                    real::cuMemcpyDtoH_v2(target, source, size as usize)
+                }
+                _ => real::cuMemcpyDtoD_v2(target as u64, source as u64, size),
+            }
         };
-        Ok(cuda::within(context.handle, || {
-            copy(address(to), address(from), len.0 as usize).ok()
-        })?)
+        Ok(cuda::within(context.handle, || copy().ok())?)
     }
 }

@@ -1,13 +1,20 @@
-//! The exported hooks, made from the table in `crates/driver/src/table/entries.rs`. The types and handlers
+//! The exported symbols. Only this layer finds the process's state through a global.
+//!
+//! The hooks are generated from the table in `crates/driver/src/table/entries.rs`. The types and handlers
 //! that its rows name are the ones imported here.
 
-use crate::abi::{nvml::*, *};
+mod api;
+mod dispatch;
+mod fast_path;
+mod interpose;
+mod state;
+
 use crate::hooks::*;
-use crate::interpose::proc_address;
-use crate::table::real;
-use crate::{dispatch, ipc, shim};
+use cuota_driver::abi::{nvml::*, *};
 use cuota_driver::dl::Function;
+use cuota_driver::real;
 use cuota_driver::table::Entry;
+use interpose::proc_address;
 use std::ffi::{c_char, c_void};
 
 macro_rules! exports {

@@ -9,25 +9,21 @@ mod mapping;
 mod server;
 mod wire;
 
-pub use import::{close, open};
+pub use wire::Token;
 
-use crate::abi::{Handle, IpcHandle, Outcome, Ptr, Status};
-use crate::cuda::NOWHERE;
-use crate::dispatch::Call;
-use crate::hooks::linear::rejected;
-use crate::hooks::pointer::Target;
-use crate::table::real;
+use crate::accounts::Accounts;
+use cuota_driver::abi::{Handle, IpcHandle, Outcome};
 use cuota_heap::Context;
+use cuota_policy::alloc::Block;
 use cuota_policy::alloc::movable::Page;
-use cuota_policy::alloc::{Block, LARGEST_SHARED};
 use cuota_policy::{Bytes, DeviceAddr};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use wire::{Address, Token};
+use wire::Address;
 
 #[derive(Clone)]
-enum Backing {
+pub enum Backing {
     /// The driver's handle for the page.
     Native(IpcHandle),
     Movable(Vec<Page>),
@@ -51,14 +47,56 @@ struct Exports {
     count: u64,
 }
 
-#[derive(Default)]
-pub struct Sharing {
+pub struct Ipc {
+    accounts: &'static Accounts,
     address: OnceCell<Address>,
     exports: Mutex<Exports>,
     imports: import::Imports,
 }
 
-impl Sharing {
+impl Ipc {
+    pub fn new(accounts: &'static Accounts) -> &'static Self {
+        let (address, exports, imports) = Default::default();
+        Box::leak(Box::new(Self {
+            accounts,
+            address,
+            exports,
+            imports,
+        }))
+    }
+
+    /// Starts the server at the first export. It calls `release` when a freed block's last importer has gone.
+    pub fn listen(&'static self, release: impl Fn(Block) + Send + 'static) -> Outcome<Address> {
+        self.address
+            .get_or_try_init(|| server::start(self, Box::new(release)))
+            .copied()
+    }
+
+    /// Returns the export's number. `base` is the start of the block's first page.
+    pub fn add_export(
+        &self,
+        context: Context,
+        block: Block,
+        base: DeviceAddr,
+        backing: Backing,
+    ) -> u64 {
+        let export = Export {
+            context,
+            block: Block {
+                marked: true,
+                ..block
+            },
+            offset: Bytes(block.start.0 - base.0),
+            backing,
+            importers: 0,
+            freed: false,
+        };
+        let exports = &mut *self.exports.lock();
+        exports.count += 1;
+        exports.by_number.insert(exports.count, export);
+        exports.count
+    }
+
     /// An exported block has been freed. Returns whether its memory must be kept for importers.
     pub fn withdraw(&self, number: u64) -> bool {
         let exports = &mut self.exports.lock().by_number;
@@ -76,74 +114,4 @@ impl Sharing {
             .retain(|_, export| export.context.handle != context);
         self.imports.end_context(context);
     }
-}
-
-pub fn export(call: &Call, out: Ptr<IpcHandle>, addr: u64) -> Outcome {
-    let (shim, sharing) = (call.shim, &call.shim.sharing);
-    let subject = match call.target(addr)? {
-        Target::Live(subject) if subject.imported && subject.mapped => {
-            return Err(Status::INVALID_VALUE);
-        }
-        Target::Live(subject) if !subject.imported && !out.is_null() => subject,
-        Target::Dead => return rejected(real::cuIpcGetMemHandle(out, NOWHERE)),
-        _ => return call.forward(),
-    };
-    let (context, block) = (subject.context, subject.block);
-    if !subject.mapped && block.size > LARGEST_SHARED {
-        call.forward()?;
-        shim.heap.driver_block(block.start, true);
-        // A note marks the block, so that its free is not deferred.
-        shim.with_note(context, block, |_| ());
-        return Ok(());
-    }
-    shim.current()?;
-    let address = *sharing.address.get_or_try_init(|| server::start(shim))?;
-    let known = shim.with_note(context, block, |note| note.export);
-    let (base, backing) = match &subject.inside {
-        Some(inside) => {
-            let pages = shim.heap.guard(inside, block).unwrap_or_default();
-            let base = pages.first().ok_or(Status::INVALID_VALUE)?.0;
-            (
-                base,
-                Backing::Movable(pages.into_iter().map(|(_, page)| page).collect()),
-            )
-        }
-        None => {
-            let (base, _) = shim
-                .heap
-                .driver_block(block.start, true)
-                .ok_or(Status::INVALID_VALUE)?;
-            (base, Backing::Native(page_handle(base)?))
-        }
-    };
-    let number = known.unwrap_or_else(|| {
-        let export = Export {
-            context,
-            block: Block {
-                marked: true,
-                ..block
-            },
-            offset: Bytes(block.start.0 - base.0),
-            backing,
-            importers: 0,
-            freed: false,
-        };
-        shim.with_note(context, block, |note| {
-            *note.export.get_or_insert_with(|| {
-                let exports = &mut *sharing.exports.lock();
-                exports.count += 1;
-                exports.by_number.insert(exports.count, export);
-                exports.count
-            })
-        })
-    });
-    out.set(Token { address, number }.handle());
-    Ok(())
-}
-
-fn page_handle(base: DeviceAddr) -> Outcome<IpcHandle> {
-    let mut handle = IpcHandle([0; 64]);
-    real::cuIpcGetMemHandle((&mut handle).into(), base.0)
-        .ok()
-        .map(|()| handle)
 }

@@ -1,8 +1,8 @@
 //! Whether the driver's host-backed pages work. On some machines it answers out-of-memory to every
 //! request for one, however much the host has free. Plain memory must then be used instead.
 
-use crate::abi::{Outcome, Status};
-use crate::account::Failure;
+use crate::accounts::Failure;
+use cuota_driver::abi::{Outcome, Status};
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
 

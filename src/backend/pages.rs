@@ -1,12 +1,9 @@
 //! How the pages of a movable pool are described to the driver.
 
-use crate::abi::{Access, AllocationProperties, FILE_DESCRIPTOR, Location, Outcome, PINNED, Ptr};
-use crate::cuda;
-use crate::table::real;
 use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::CUmemAccess_flags;
+use cuota_driver::abi::{AllocationProperties, FILE_DESCRIPTOR, Location, PINNED, ask};
+use cuota_driver::{cuda, real};
 use cuota_policy::alloc::GRANULE;
-use cuota_policy::{Bytes, DeviceAddr};
 
 pub fn device_page(ordinal: u32) -> AllocationProperties {
     let has = |attribute| cuda::attribute(ordinal, attribute) != 0;
@@ -38,26 +35,6 @@ pub fn host_page(ordinal: u32) -> AllocationProperties {
 
 pub fn fits_granules(mut properties: AllocationProperties) -> bool {
     let granularity =
-        cuda::ask(|out| real::cuMemGetAllocationGranularity(out, (&mut properties).into(), 0));
+        ask(|out| real::cuMemGetAllocationGranularity(out, (&mut properties).into(), 0));
     granularity.is_ok_and(|granularity| GRANULE.0.is_multiple_of(granularity))
-}
-
-pub fn set_access(at: DeviceAddr, len: Bytes, devices: &[u32], allowed: bool) -> Outcome {
-    let flags = if allowed {
-        CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as u32
-    } else {
-        0
-    };
-    let each = devices.iter().map(|device| Access {
-        location: Location::of_device(*device),
-        flags,
-    });
-    let mut access: Vec<Access> = each.collect();
-    real::cuMemSetAccess(
-        at.0,
-        len.0,
-        Ptr::to_first(&mut access),
-        devices.len() as u64,
-    )
-    .ok()
 }

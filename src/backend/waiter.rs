@@ -1,10 +1,10 @@
 //! The shim's waits for a context. `cuCtxSynchronize` has no timeout, so where a deadline is needed and
 //! the driver has no fences, a thread makes the call and is left to finish if it is late.
 
-use crate::abi::Outcome;
-use crate::contexts::Context;
-use crate::table::real;
-use crate::{cuda, lifecycle};
+use crate::accounts::Context;
+use crate::process;
+use cuota_driver::abi::Outcome;
+use cuota_driver::{cuda, real};
 use cuota_heap::poll_until;
 use parking_lot::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
@@ -13,11 +13,11 @@ use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 /// Starting a thread and hearing from it takes longer than the shortest deadlines.
-const LEAST_PATIENCE: Duration = Duration::from_millis(20);
+const LEAST_TIMEOUT: Duration = Duration::from_millis(20);
 /// A thread that began this long ago is deep in the driver, past its check for captures.
 const HEAD_START: Duration = Duration::from_secs(2);
-const START_PATIENCE: Duration = Duration::from_secs(5);
-const DESTROY_PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(5);
+const DESTROY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// When each of the threads that are still waiting began.
 static UNDER_WAY: Mutex<Vec<(ThreadId, Instant)>> = Mutex::new(Vec::new());
@@ -40,14 +40,14 @@ pub fn wait_until(context: Arc<Context>, deadline: Instant) -> bool {
     let (starting, started) = mpsc::sync_channel(0);
     let (finishing, finished) = mpsc::channel();
     let awaited = context.clone();
-    let spawned = lifecycle::spawn("cuota-wait", move || {
+    let spawned = process::spawn("cuota-wait", move || {
         let me = std::thread::current().id();
         UNDER_WAY.lock().push((me, Instant::now()));
         let announced_wait = || {
             starting.send(()).ok()?;
             wait(&awaited).ok()
         };
-        let idle = lifecycle::in_background(announced_wait).flatten().is_some();
+        let idle = process::in_background(announced_wait).flatten().is_some();
         UNDER_WAY.lock().retain(|(thread, _)| *thread != me);
         awaited.being_awaited.store(false, Release);
         let _maybe_too_late = finishing.send(idle);
@@ -58,14 +58,14 @@ pub fn wait_until(context: Arc<Context>, deadline: Instant) -> bool {
     let left = || {
         deadline
             .saturating_duration_since(Instant::now())
-            .max(LEAST_PATIENCE)
+            .max(LEAST_TIMEOUT)
     };
-    started.recv_timeout(START_PATIENCE).is_ok() && finished.recv_timeout(left()) == Ok(true)
+    started.recv_timeout(START_TIMEOUT).is_ok() && finished.recv_timeout(left()) == Ok(true)
 }
 
 /// A thread that was left to finish may not have reached the driver yet, and would ruin the capture.
 /// Call it once the capture is counted, so that no other can start.
-pub fn outwait_before_capture() {
+pub fn join_waiters_before_capture() {
     poll_until(Instant::now() + HEAD_START, || {
         UNDER_WAY
             .lock()
@@ -75,8 +75,8 @@ pub fn outwait_before_capture() {
 }
 
 /// Lets the waits that the program knows nothing of end before it destroys their context.
-pub fn outwait(context: &Context) {
-    poll_until(Instant::now() + DESTROY_PATIENCE, || {
+pub fn join_waiters(context: &Context) {
+    poll_until(Instant::now() + DESTROY_TIMEOUT, || {
         context.waits.load(SeqCst) == 0 && !context.being_awaited.load(Acquire)
     });
 }

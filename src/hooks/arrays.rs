@@ -1,9 +1,8 @@
 //! CUDA arrays and mipmaps: estimated from their shape, and then measured.
 
-use super::overhead;
-use crate::abi::{Array2d, Array3d, Handle, Outcome, Ptr, Word};
-use crate::dispatch::Call;
-use crate::table::real;
+use super::{Call, overhead};
+use cuota_driver::abi::{Array2d, Array3d, Handle, Outcome, Ptr, Word};
+use cuota_driver::real;
 use cuota_policy::estimate::Array;
 
 pub fn create_2d<W: Word>(call: &Call, out: Ptr<Handle>, shape: Ptr<Array2d<W>>) -> Outcome {
@@ -35,10 +34,9 @@ pub fn create<W: Word>(
         flags: shape.flags,
         levels: levels.unwrap_or(1),
     };
-    let destroy = if levels.is_some() {
-        real::cuMipmappedArrayDestroy
-    } else {
-        real::cuArrayDestroy
+    let destroy = match levels {
+        Some(_) => real::cuMipmappedArrayDestroy,
+        None => real::cuArrayDestroy,
     };
     overhead::create(call, out, Some(array.size()), destroy)
 }

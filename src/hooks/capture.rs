@@ -1,106 +1,75 @@
 //! Stream captures. Waiting for a context ruins them, so the shim must know of each from before it begins.
 
-use crate::abi::{Handle, Outcome, Status};
-use crate::cuda::{self, PER_THREAD_STREAM};
-use crate::dispatch::Call;
-use crate::shim::GATE;
-use crate::table::real;
-use cuota_heap::Patience;
+use super::Call;
+use crate::accounts::captures::Stream;
+use crate::backend;
+use cuota_driver::abi::{CuStream, Outcome, Status, ask};
+use cuota_driver::{cuda, real};
+use cuota_heap::Timeout;
 use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::relocation::Occasion;
-use parking_lot::Mutex;
-use rustix::thread::{Pid, gettid};
+use rustix::thread::gettid;
 use std::time::Duration;
 
 /// Nothing can be freed or moved until the capture ends, which is worth a short wait beforehand.
-const TIDY_PATIENCE: Patience = Patience::of(Duration::from_millis(20));
+const TIDY_TIMEOUT: Timeout = Timeout::of(Duration::from_millis(20));
 
-/// A per-thread stream has the same handle in every thread and context.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Stream {
-    handle: Handle,
-    owner: Option<(Pid, Handle)>,
-}
-
-struct Capture {
-    stream: Stream,
-    context: Handle,
-}
-
-#[derive(Default)]
-pub struct Captures(Mutex<Vec<Capture>>);
-
-impl Captures {
-    pub fn end_context(&self, context: Handle) {
-        self.0
-            .lock()
-            .extract_if(.., |capture| capture.context == context)
-            .for_each(|_| GATE.end_capture());
-    }
-}
-
-fn stream_of(call: &Call, stream: Handle) -> Stream {
-    let handle = cuda::explicit_stream(stream, call.entry.is_per_thread());
-    let owner = (handle == PER_THREAD_STREAM)
+fn stream_of(call: &Call, stream: CuStream) -> Stream {
+    let handle = call.stream(stream);
+    let owner = (handle == CuStream::PER_THREAD)
         .then(|| (gettid(), cuda::current_context().unwrap_or_default()));
     Stream { handle, owner }
 }
 
-pub fn begin(call: &Call, stream: Handle) -> Outcome {
-    let shim = call.shim;
-    if let (false, Ok(context)) = (GATE.capturing(), shim.current()) {
+pub fn begin(call: &Call, stream: CuStream) -> Outcome {
+    let (shim, thread) = (call.shim, call.thread);
+    if let (false, Ok(context)) = (call.shim.gate.capturing(), shim.current()) {
         let device = context.device;
         // Allocations in a capture cannot use the cache, so it must not be what they run into.
-        let reclaimable = device.reclaimable();
+        let reclaimable = shim.reclaimable(device);
         if reclaimable.0 > 0 && reclaimable > device.room().scaled(1, 8) {
             shim.heap
-                .trim(call.thread, device.ordinal, Trim::ALL, TIDY_PATIENCE);
+                .trim(thread, device.ordinal, Trim::ALL, TIDY_TIMEOUT);
         }
-        shim.heap.relocate(
-            call.thread,
-            device.ordinal,
-            Occasion::Capture,
-            TIDY_PATIENCE,
-        );
+        shim.movable()
+            .relocate(thread, device.ordinal, Occasion::Capture, TIDY_TIMEOUT);
     }
     let stream = stream_of(call, stream);
     let inside = call.enter()?;
-    GATE.begin_capture(&inside, call.thread);
-    crate::backend::outwait_before_capture();
-    call.forward().inspect_err(|_| GATE.end_capture())?;
+    call.shim.gate.begin_capture(&inside, call.thread);
+    backend::join_waiters_before_capture();
+    call.forward()
+        .inspect_err(|_| call.shim.gate.end_capture())?;
     let context = cuda::stream_context(stream.handle)
         .or_else(|_| cuda::current_context())
         .unwrap_or_default();
-    let context = shim
-        .contexts
-        .get(context)
-        .map_or(context, |known| known.home());
-    shim.captures.0.lock().push(Capture { stream, context });
+    let context = call.accounts.contexts.home_of(context);
+    call.accounts.captures.insert(stream, context);
     Ok(())
 }
 
 /// Work captured for a graphics queue runs where no fence of the context sees it, and later than the
 /// capture's end. So nothing may move from then on.
-pub fn begin_for_graphics(call: &Call, stream: Handle) -> Outcome {
-    begin(call, stream).inspect(|()| crate::interpose::note_ungated_work(call.entry.name()))
+pub fn begin_for_graphics(call: &Call, stream: CuStream) -> Outcome {
+    begin(call, stream)?;
+    let (coverage, settings) = (call.accounts.coverage, call.accounts.settings);
+    coverage.note_ungated_work(call.entry.name(), || Some(settings));
+    Ok(())
 }
 
 /// The end of a capture, or of a stream. A failed end may or may not have ended it.
-pub fn end(call: &Call, stream: Handle) -> Outcome {
-    if !GATE.capturing() {
+pub fn end(call: &Call, stream: CuStream) -> Outcome {
+    if !call.shim.gate.capturing() {
         return call.forward();
     }
-    let (captures, stream) = (&call.shim.captures.0, stream_of(call, stream));
-    let capture = captures
-        .lock()
-        .extract_if(.., |capture| capture.stream == stream)
-        .next();
+    let (captures, stream) = (&call.accounts.captures, stream_of(call, stream));
+    let capture = captures.remove(stream);
     let outcome = call.forward();
     match capture {
-        Some(capture) if outcome.is_err() && cuda::is_capturing(stream.handle) != Ok(false) => {
-            captures.lock().push(capture)
+        Some(context) if outcome.is_err() && cuda::is_capturing(stream.handle) != Ok(false) => {
+            captures.insert(stream, context)
         }
-        Some(_) => GATE.end_capture(),
+        Some(_) => call.shim.gate.end_capture(),
         None => {}
     }
     outcome
@@ -109,7 +78,7 @@ pub fn end(call: &Call, stream: Handle) -> Outcome {
 /// Fails, and ruins the capture as the driver would, if one forbids this thread to allocate or free.
 /// The driver is asked with an allocation that could never succeed, so its own rules decide.
 pub fn check_unsafe_call() -> Outcome {
-    match cuda::ask(|out| real::cuMemAlloc_v2(out, 1 << 60)) {
+    match ask(|out| real::cuMemAlloc_v2(out, 1 << 60)) {
         Err(Status::CAPTURE_UNSUPPORTED) => Err(Status::CAPTURE_UNSUPPORTED),
         _ => Ok(()),
     }

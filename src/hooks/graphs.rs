@@ -1,34 +1,10 @@
 //! Graphs that allocate. Their memory is taken when they are uploaded or launched, which cannot be
 //! undone, so it is claimed beforehand from the sizes of their allocation nodes.
 
-use super::pools::claim_growth;
-use crate::abi::{Handle, Outcome, Ptr};
-use crate::account::{Claim, Device, Listing, Shortage, Source};
-use crate::cuda;
-use crate::dispatch::Call;
-use crate::table::real;
+use super::Call;
+use crate::accounts::{Claim, GraphNeed};
 use cudarc::driver::sys::CUgraphInstantiate_flags as Flags;
-use cudarc::driver::sys::CUgraphNodeType::{
-    CU_GRAPH_NODE_TYPE_GRAPH, CU_GRAPH_NODE_TYPE_MEM_ALLOC,
-};
-use cuota_policy::{Bytes, DeviceAddr, estimate};
-use parking_lot::{Mutex, RwLock};
-use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
-
-#[derive(Clone, Copy)]
-struct Need {
-    device: &'static Device,
-    bytes: Bytes,
-}
-
-#[derive(Default)]
-pub struct Graphs {
-    /// The needs of each executable graph that has any.
-    needs: RwLock<FxHashMap<Handle, Vec<Need>>>,
-    /// For each device, the last of them to run, and what was reserved then. It can run again in that.
-    last: Mutex<FxHashMap<u32, (Handle, Bytes)>>,
-}
+use cuota_driver::abi::{CuGraph, Handle, Outcome, Ptr};
 
 pub fn uploads(flags: Ptr<u64>) -> bool {
     flags
@@ -36,121 +12,45 @@ pub fn uploads(flags: Ptr<u64>) -> bool {
         .is_some_and(|flags| flags & u64::from(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD.0) != 0)
 }
 
-fn collect(graph: Handle, found: &mut BTreeMap<i32, Vec<(DeviceAddr, Bytes)>>) -> Outcome {
-    let mut count = cuda::ask(|count| real::cuGraphGetNodes(graph, Ptr::NULL, count))?;
-    let mut nodes = vec![0; count as usize];
-    if count > 0 {
-        real::cuGraphGetNodes(graph, Ptr::to_first(&mut nodes), (&mut count).into()).ok()?;
-    }
-    for node in nodes {
-        let kind = cuda::ask(|out| real::cuGraphNodeGetType(node, out))?;
-        if kind == CU_GRAPH_NODE_TYPE_GRAPH as u32 {
-            collect(
-                cuda::ask(|out| real::cuGraphChildGraphNodeGetGraph(node, out))?,
-                found,
-            )?;
-        } else if kind == CU_GRAPH_NODE_TYPE_MEM_ALLOC as u32 {
-            let node = cuda::ask(|out| real::cuGraphMemAllocNodeGetParams(node, out))?;
-            if let Some(device) = node.pool.location.device() {
-                found
-                    .entry(device)
-                    .or_default()
-                    .push((DeviceAddr(node.addr), Bytes(node.size)));
-            }
-        }
-    }
-    Ok(())
-}
-
-fn needs_of(call: &Call, graph: Handle) -> Vec<Need> {
-    let mut found = BTreeMap::new();
-    // What a failure hides is still measured afterwards.
-    let _partly = collect(graph, &mut found);
-    let needs = found.into_iter().filter_map(|(ordinal, allocations)| {
-        let device = call.shim.device(ordinal).ok()?;
-        device.watch(Source::Graphs, Listing::Listed);
-        Some(Need {
-            device,
-            bytes: estimate::graph(allocations),
-        })
-    });
-    needs.collect()
-}
-
-impl Need {
-    fn claim(&self, graphs: &Graphs, executable: Handle) -> Result<Claim, Shortage> {
-        let (reserved, spare) = self.device.reserved_and_spare(Source::Graphs);
-        let last = graphs.last.lock().get(&self.device.ordinal).copied();
-        match last == Some((executable, reserved)) {
-            true => Ok(self.device.no_claim()),
-            false => claim_growth(self.device, spare, self.bytes),
-        }
-    }
-}
-
 /// Makes a call that puts memory behind a graph's allocations. `executable` is zero while it is being made.
-fn backing(call: &Call, executable: Handle, needs: &[Need]) -> Outcome {
-    let graphs = &call.shim.graphs;
+fn with_memory(call: &Call, executable: Handle, needs: &[GraphNeed]) -> Outcome {
+    let graphs = &call.accounts.graphs;
     // Waking may need room too, and comes first.
     drop(call.enter()?);
-    let claim = |need: &Need| {
-        call.wish(need.device, need.bytes)
-            .pursue(|| Ok(need.claim(graphs, executable)?))
+    let claim = |need: &GraphNeed| {
+        call.alloc_request(need.device, need.bytes)
+            .retry_or_refuse(|| Ok(graphs.claim(executable, *need)?))
     };
     let claims: Vec<Claim> = needs.iter().map(claim).collect::<Outcome<_>>()?;
     let _inside = call.enter()?;
     let _changing: Vec<_> = needs.iter().map(|need| need.device.changing()).collect();
     let outcome = call.forward();
     for (need, claim) in needs.iter().zip(claims) {
-        let reserved = need.device.settle_reserve(Source::Graphs, claim);
-        match outcome {
-            Ok(()) if executable != 0 => graphs
-                .last
-                .lock()
-                .insert(need.device.ordinal, (executable, reserved)),
-            _ => graphs.last.lock().remove(&need.device.ordinal),
-        };
-        // This launch stands, but if it passed a limit, the next must not.
-        need.device.overdraft();
+        let ran = (outcome.is_ok() && executable != 0).then_some(executable);
+        graphs.settle(need.device, claim, ran);
     }
     outcome
 }
 
-pub fn instantiate(call: &Call, out: Ptr<Handle>, graph: Handle, uploads: bool) -> Outcome {
-    let needs = if graph == 0 {
-        Vec::new()
-    } else {
-        needs_of(call, graph)
-    };
+pub fn instantiate(call: &Call, out: Ptr<Handle>, graph: CuGraph, uploads: bool) -> Outcome {
+    let needs = call.accounts.needs_of_graph(graph);
     match uploads {
-        true => backing(call, 0, &needs)?,
-        false => call.making_room(|| call.forward())?,
+        true => with_memory(call, 0, &needs)?,
+        false => call.retry_if_full(|| call.forward())?,
     }
-    let (mut all, executable) = (
-        call.shim.graphs.needs.write(),
-        out.get().unwrap_or_default(),
-    );
-    match needs.is_empty() {
-        true => all.remove(&executable),
-        false => all.insert(executable, needs),
-    };
+    let executable = out.get().unwrap_or_default();
+    call.accounts.graphs.insert(executable, needs);
     Ok(())
 }
 
 pub fn launch(call: &Call, executable: Handle) -> Outcome {
-    let needs = call.shim.graphs.needs.read().get(&executable).cloned();
-    match needs {
-        Some(needs) => backing(call, executable, &needs),
+    match call.accounts.graphs.needs(executable) {
+        Some(needs) => with_memory(call, executable, &needs),
         None => call.submit(),
     }
 }
 
 pub fn destroy(call: &Call, executable: Handle) -> Outcome {
-    let graphs = &call.shim.graphs;
-    graphs.needs.write().remove(&executable);
-    graphs
-        .last
-        .lock()
-        .retain(|_, (last, _)| *last != executable);
+    call.accounts.graphs.remove(executable);
     call.forward()
 }

@@ -1,15 +1,15 @@
 //! What CUDA says about a device's memory.
 
-use crate::abi::{Outcome, Ptr, Word};
-use crate::account::Look;
-use crate::cuda;
-use crate::dispatch::Call;
+use super::Call;
+use crate::accounts::Refresh;
+use cuota_driver::abi::{Outcome, Ptr, Word};
+use cuota_driver::cuda;
 
 pub fn memory<W: Word>(call: &Call, free: Ptr<W>, total: Ptr<W>) -> Outcome {
     call.forward()?;
     let device = call.shim.current()?.device;
-    device.refresh(Look::Careful);
-    let (bounds, reclaimable) = device.told(cuda::memory)?;
+    device.refresh(Refresh::Careful);
+    let (bounds, reclaimable) = call.shim.reported_bounds(device, cuda::memory)?;
     free.set(W::saturating(bounds.free(reclaimable).0));
     total.set(W::saturating(bounds.total().0));
     Ok(())
@@ -17,7 +17,7 @@ pub fn memory<W: Word>(call: &Call, free: Ptr<W>, total: Ptr<W>) -> Outcome {
 
 pub fn total<W: Word>(call: &Call, out: Ptr<W>, device: i32) -> Outcome {
     call.forward()?;
-    let limit = call.shim.device(device)?.bounds(None).total();
+    let limit = call.accounts.device(device)?.bounds(None).total();
     out.set(W::saturating(
         out.get().map_or(limit, W::bytes).min(limit).0,
     ));

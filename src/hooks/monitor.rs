@@ -1,18 +1,23 @@
 //! What NVML says about memory and processes: the same as CUDA, also in a process that has no CUDA.
 
-use crate::abi::nvml::{Memory, MemoryV2, Process, ProcessDetail, ProcessDetails, ProcessV2};
-use crate::abi::{Handle, Outcome, Ptr, Status};
-use crate::account::{Look, shared_bounds};
-use crate::dispatch::Request;
-use crate::shim::{self, Shim};
-use crate::table::{Entry, real};
-use crate::{cuda, lifecycle, nvml};
-use cuota_ledger::{DeviceInfo, Observer, Peer, Settings};
+use super::EarlyCall;
+use crate::accounts::{Device, Refresh, shared_bounds};
+use crate::process;
+use crate::shim::Shim;
+use cuota_config::{DeviceInfo, Settings};
+use cuota_driver::abi::nvml::{
+    Memory, MemoryV2, Process, ProcessDetail, ProcessDetails, ProcessV2,
+};
+use cuota_driver::abi::{NvmlDevice, Outcome, Ptr, Status, ask_text};
+use cuota_driver::dl::Function;
+use cuota_driver::table::Entry;
+use cuota_driver::{nvml, real};
+use cuota_ledger::{Observer, Peer};
 use cuota_policy::view::Bounds;
 use cuota_policy::{Bytes, DeviceId, visible};
 
 /// A device as this process is allowed to see it.
-struct Sight {
+struct DeviceView {
     bounds: Bounds,
     reclaimable: Bytes,
     /// Who uses the memory that counts against the smallest limit.
@@ -20,27 +25,24 @@ struct Sight {
 }
 
 /// `None` leaves NVML's answer as it is.
-fn sight(handle: Handle) -> Option<Sight> {
+fn device_view(call: &EarlyCall, handle: NvmlDevice) -> Option<DeviceView> {
     let settings =
-        shim::settings().filter(|settings| !settings.nvml_real && !settings.observe_only)?;
+        (call.load_settings)().filter(|settings| !settings.nvml_real && !settings.observe_only)?;
     let id = nvml::uuid(handle)?;
-    let shim = Shim::get().filter(|_| !lifecycle::exiting());
-    let visible = shim
-        .and_then(|shim| (0..shim.device_count()).find(|ordinal| cuda::uuid(*ordinal) == Ok(id)));
-    let Some(device) = shim
-        .zip(visible)
-        .and_then(|(shim, ordinal)| shim.device(ordinal).ok())
-    else {
-        return onlookers_sight(settings, handle, id, shim.is_some());
-    };
-    device.refresh(Look::Careful);
-    let (bounds, reclaimable) = device
-        .told(|| nvml::memory(handle).ok_or(Status::UNKNOWN))
-        .ok()?;
-    let others = device
-        .seat
-        .map(|(member, seat)| member.peers(seat))
-        .unwrap_or_default();
+    let shim = call.shim.filter(|_| !process::exiting());
+    match shim.and_then(|shim| Some((shim, shim.accounts.device_with_id(id)?))) {
+        Some((shim, device)) => view_with_account(shim, device, handle),
+        None => view_without_account(settings, handle, id, shim.is_some()),
+    }
+}
+
+/// This and the next function are kept out of line, so that a small stack never holds the locals of both.
+#[inline(never)]
+fn view_with_account(shim: &Shim, device: &Device, handle: NvmlDevice) -> Option<DeviceView> {
+    device.refresh(Refresh::Careful);
+    let memory = || nvml::memory(handle).ok_or(Status::UNKNOWN);
+    let (bounds, reclaimable) = shim.reported_bounds(device, memory).ok()?;
+    let peers = device.ledger.map(|(member, account)| member.peers(account));
     let own = Peer {
         pid: Some(std::process::id()),
         nvml_pid: device.nvml_pid(),
@@ -49,12 +51,9 @@ fn sight(handle: Handle) -> Option<Sight> {
         cached: reclaimable,
         is_self: true,
     };
-    let users = others
-        .into_iter()
-        .filter(|peer| !peer.is_self)
-        .chain([own])
-        .collect();
-    Some(Sight {
+    let others = peers.into_iter().flatten().filter(|peer| !peer.is_self);
+    let users = others.chain([own]).collect();
+    Some(DeviceView {
         bounds,
         reclaimable,
         users,
@@ -62,13 +61,14 @@ fn sight(handle: Handle) -> Option<Sight> {
 }
 
 /// For a device on which this process has no account. `hidden` says that CUDA does not show it.
-fn onlookers_sight(
+#[inline(never)]
+fn view_without_account(
     settings: &Settings,
-    handle: Handle,
+    handle: NvmlDevice,
     id: DeviceId,
     hidden: bool,
-) -> Option<Sight> {
-    let mut settings = settings.clone();
+) -> Option<DeviceView> {
+    let mut settings = Box::new(settings.clone());
     let all = nvml::all_devices();
     if settings.wants_device_list() {
         settings.set_device_list(&all);
@@ -77,7 +77,7 @@ fn onlookers_sight(
     let listed = std::env::var("CUDA_VISIBLE_DEVICES").ok();
     let ordinal = visible::ordinal(&all, listed.as_deref(), id).filter(|_| !hidden);
     let info = DeviceInfo { id, ordinal, total };
-    let observer = Observer::open(&settings).ok();
+    let observer = Observer::open(&settings).ok().map(Box::new);
     let view = observer
         .as_ref()
         .map(|observer| observer.view(info, Some(free)));
@@ -89,14 +89,14 @@ fn onlookers_sight(
     let users = observer
         .map(|observer| observer.peers(info))
         .unwrap_or_default();
-    Some(Sight {
+    Some(DeviceView {
         bounds,
         reclaimable: Bytes::ZERO,
         users,
     })
 }
 
-impl Sight {
+impl DeviceView {
     /// A limit at or above the device hides no memory and no process.
     fn is_narrowed(&self) -> bool {
         self.bounds.total() < self.bounds.device_total
@@ -116,14 +116,9 @@ impl Sight {
     /// A cache counts as free, so not as anyone's use.
     fn filter<const N: usize>(&self, listed: Vec<Process<N>>, is_compute: bool) -> Vec<Process<N>> {
         let is = |peer: &Peer, entry: &Process<N>| peer.nvml_pid.or(peer.pid) == Some(entry.pid);
-        let in_use = |peer: &Peer| {
-            (peer.held
-                - if peer.is_self {
-                    peer.cached
-                } else {
-                    Bytes::ZERO
-                })
-            .0
+        let in_use = |peer: &Peer| match peer.is_self {
+            true => (peer.held - peer.cached).0,
+            false => peer.held.0,
         };
         if !self.is_narrowed() {
             let visible = self.users.iter().filter(|peer| peer.pid.is_some());
@@ -163,10 +158,10 @@ impl Sight {
     }
 }
 
-pub fn memory(request: &Request, device: Handle, out: Ptr<Memory>) -> Outcome {
-    request.forward()?;
-    if let (Some(real), Some(sight)) = (out.get(), sight(device)) {
-        let (total, free) = sight.figures(real.total);
+pub fn memory(call: &EarlyCall, device: NvmlDevice, out: Ptr<Memory>) -> Outcome {
+    call.forward()?;
+    if let (Some(real), Some(view)) = (out.get(), device_view(call, device)) {
+        let (total, free) = view.figures(real.total);
         out.set(Memory {
             total,
             free,
@@ -176,15 +171,11 @@ pub fn memory(request: &Request, device: Handle, out: Ptr<Memory>) -> Outcome {
     Ok(())
 }
 
-pub fn memory_v2(request: &Request, device: Handle, out: Ptr<MemoryV2>) -> Outcome {
-    request.forward()?;
-    if let (Some(real), Some(sight)) = (out.get(), sight(device)) {
-        let (total, free) = sight.figures(real.total);
-        let reserved = if sight.is_narrowed() {
-            0
-        } else {
-            real.reserved
-        };
+pub fn memory_v2(call: &EarlyCall, device: NvmlDevice, out: Ptr<MemoryV2>) -> Outcome {
+    call.forward()?;
+    if let (Some(real), Some(view)) = (out.get(), device_view(call, device)) {
+        let (total, free) = view.figures(real.total);
+        let reserved = real.reserved * u64::from(!view.is_narrowed());
         let used = (total - free).saturating_sub(reserved);
         out.set(MemoryV2 {
             total,
@@ -219,46 +210,38 @@ fn deliver<const N: usize>(
 }
 
 pub fn processes<const N: usize>(
-    request: &Request,
-    device: Handle,
+    call: &EarlyCall,
+    device: NvmlDevice,
     count: Ptr<u32>,
     out: Ptr<Process<N>>,
 ) -> Outcome {
-    let Some(sight) = sight(device).filter(|_| !count.is_null()) else {
-        return request.forward();
+    let Some(view) = device_view(call, device).filter(|_| !count.is_null()) else {
+        return call.forward();
     };
-    let listed = nvml::list(|count, out| list_through(request.entry, device, count, out))?;
-    deliver(
-        &sight.filter(
-            listed,
-            request.entry.name() == "nvmlDeviceGetComputeRunningProcesses",
-        ),
-        count,
-        out,
-    )
+    let listed = nvml::list(|count, out| list_through(call.entry, device, count, out))?;
+    let is_compute = call.entry.name() == "nvmlDeviceGetComputeRunningProcesses";
+    deliver(&view.filter(listed, is_compute), count, out)
 }
 
 /// A `_v3` list. Drivers 535.43 to 535.98 give it the longer entries of the detailed list.
 pub fn processes_v3(
-    request: &Request,
-    device: Handle,
+    call: &EarlyCall,
+    device: NvmlDevice,
     count: Ptr<u32>,
     out: Ptr<ProcessV2>,
 ) -> Outcome {
     if !has_long_entries() {
-        return processes(request, device, count, out);
+        return processes(call, device, count, out);
     }
     // SAFETY: the driver would write entries of this size, so the caller has room for them.
-    processes(request, device, count, unsafe {
-        out.cast::<ProcessDetail>()
-    })
+    processes(call, device, count, unsafe { out.cast::<ProcessDetail>() })
 }
 
 fn has_long_entries() -> bool {
-    let mut text = [0; 80];
-    let _empty_on_failure = real::nvmlSystemGetDriverVersion(Ptr::to_first(&mut text), 80);
-    let release = String::from_utf8_lossy(&text);
-    let mut numbers = release.split(['.', '\0']).map(str::parse::<u32>);
+    // SAFETY: the buffer has this size.
+    let release = ask_text(|out, size| unsafe { real::nvmlSystemGetDriverVersion(out, size) });
+    let release = release.unwrap_or_default();
+    let mut numbers = release.split('.').map(str::parse::<u32>);
     matches!(
         (numbers.next(), numbers.next()),
         (Some(Ok(535)), Some(Ok(43..=98)))
@@ -267,21 +250,21 @@ fn has_long_entries() -> bool {
 
 fn list_through<const N: usize>(
     entry: Entry,
-    device: Handle,
+    device: NvmlDevice,
     count: Ptr<u32>,
     out: Ptr<Process<N>>,
 ) -> Status {
     type Signature<const N: usize> =
-        unsafe extern "C" fn(Handle, Ptr<u32>, Ptr<Process<N>>) -> Status;
+        unsafe extern "C" fn(NvmlDevice, Ptr<u32>, Ptr<Process<N>>) -> Status;
     // SAFETY: this is the signature with which the program has just called that entry point.
     entry.invoke(|function| unsafe {
-        std::mem::transmute::<crate::table::Function, Signature<N>>(function)(device, count, out)
+        std::mem::transmute::<Function, Signature<N>>(function)(device, count, out)
     })
 }
 
-pub fn process_details(request: &Request, device: Handle, list: Ptr<ProcessDetails>) -> Outcome {
-    let (Some(mut asked), Some(sight)) = (list.get(), sight(device)) else {
-        return request.forward();
+pub fn process_details(call: &EarlyCall, device: NvmlDevice, list: Ptr<ProcessDetails>) -> Outcome {
+    let (Some(mut asked), Some(view)) = (list.get(), device_view(call, device)) else {
+        return call.forward();
     };
     let listed = nvml::list(|count, entries| {
         let mut own = ProcessDetails {
@@ -290,15 +273,14 @@ pub fn process_details(request: &Request, device: Handle, list: Ptr<ProcessDetai
             count: count.get().unwrap_or_default(),
             entries,
         };
-        let status = real::nvmlDeviceGetRunningProcessDetailList(device, (&mut own).into());
+        // SAFETY: `nvml::list` passes room for as many entries as it says.
+        let status =
+            unsafe { real::nvmlDeviceGetRunningProcessDetailList(device, (&mut own).into()) };
         count.set(own.count);
         status
     })?;
-    let outcome = deliver(
-        &sight.filter(listed, asked.mode == 0),
-        (&mut asked.count).into(),
-        asked.entries,
-    );
+    let entries = view.filter(listed, asked.mode == 0);
+    let outcome = deliver(&entries, (&mut asked.count).into(), asked.entries);
     list.set(asked);
     outcome
 }

@@ -1,16 +1,16 @@
 //! Questions about pointers. For a pooled one the driver answers about the page, and the answer is
 //! then corrected wherever the page shows through.
 
-use super::linear::rejected;
-use crate::abi::{Outcome, Ptr, Status, Word};
-use crate::cuda::{self, NOWHERE};
-use crate::dispatch::Call;
-use crate::shim::GATE;
-use crate::table::real;
+use super::{Call, rejected};
+use crate::accounts::BlockInfo;
 use cudarc::driver::sys::CUctx_flags::CU_CTX_SYNC_MEMOPS;
 use cudarc::driver::sys::CUmemorytype::CU_MEMORYTYPE_DEVICE;
 use cudarc::driver::sys::CUpointer_attribute as Attribute;
+use cuota_driver::abi::{Outcome, Ptr, Status, Word, ask};
+use cuota_driver::cuda::NOWHERE;
+use cuota_driver::{cuda, real};
 use cuota_heap::{Context, Pass};
+use cuota_policy::alloc::movable::Page;
 use cuota_policy::alloc::{ALIGNMENT, Block};
 use cuota_policy::{Bytes, DeviceAddr};
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,18 +30,18 @@ const RANGE_SIZE: u32 = Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE as u32;
 const HANDLE_TYPES: u32 = Attribute::CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES as u32;
 
 /// A live block of the pool, or of another process's pool.
-pub struct Subject<'a> {
+pub struct LiveBlock<'a> {
     pub context: Context,
     pub block: Block,
     pub imported: bool,
     /// Whether it is backed by mappings, which the driver describes differently from its own blocks.
     pub mapped: bool,
     /// Keeps a relocation from changing the mappings under the question.
-    pub inside: Option<Pass<'a>>,
+    inside: Option<Pass<'a>>,
 }
 
 pub enum Target<'a> {
-    Live(Subject<'a>),
+    Live(LiveBlock<'a>),
     /// In a page of the pool, but in no live block.
     Dead,
     Foreign,
@@ -49,50 +49,59 @@ pub enum Target<'a> {
 
 impl<'a> Call<'a> {
     pub fn target(&self, addr: u64) -> Outcome<Target<'a>> {
-        let (heap, addr) = (&self.shim.heap, DeviceAddr(addr));
-        Ok(match heap.find(addr, false) {
+        let addr = DeviceAddr(addr);
+        let ((context, block, mapped), imported) = match self.shim.heap.find(addr, false) {
             Some((context, Some(block))) => {
-                let mapped = heap.movable_access(addr).is_some();
-                let inside = mapped.then(|| self.enter()).transpose()?;
-                Target::Live(Subject {
-                    context,
-                    block,
-                    imported: false,
-                    mapped,
-                    inside,
-                })
+                ((context, block, self.shim.is_in_movable_pool(addr)), false)
             }
-            Some((_, None)) => Target::Dead,
-            None => self
-                .shim
-                .sharing
-                .imported_at(addr)
-                .map_or(Target::Foreign, Target::Live),
-        })
+            Some((_, None)) => return Ok(Target::Dead),
+            None => match self.shim.ipc.imported_at(addr) {
+                Some(import) => (import, true),
+                None => return Ok(Target::Foreign),
+            },
+        };
+        let inside = (mapped && !imported).then(|| self.enter()).transpose()?;
+        Ok(Target::Live(LiveBlock {
+            context,
+            block,
+            imported,
+            mapped,
+            inside,
+        }))
     }
 }
 
-impl Subject<'_> {
-    /// From now on hardware outside the process may know the block's physical address.
-    fn guard(&self, call: &Call) {
-        if let Some(inside) = &self.inside {
-            call.shim.with_note(self.context, self.block, |_| ());
-            call.shim.heap.guard(inside, self.block);
-        }
+impl LiveBlock<'_> {
+    pub fn with_info<T>(&self, call: &Call, change: impl FnOnce(&mut BlockInfo) -> T) -> T {
+        call.shim
+            .with_block_info(self.context.handle, self.block, change)
+    }
+
+    /// Keeps a movable block in place from now on, because other hardware or another process may know its
+    /// physical pages. Returns those pages.
+    pub fn guard(&self, call: &Call) -> Vec<(DeviceAddr, Page)> {
+        let (Some(inside), Some(pool)) = (
+            &self.inside,
+            call.shim.heap.movable_pool_at(self.block.start),
+        ) else {
+            return Vec::new();
+        };
+        self.with_info(call, |_| ());
+        pool.guard(inside, self.block)
     }
 
     /// Corrects the driver's answer in `out`. Of a flag only the lowest byte is written, since its width
     /// is not documented.
     fn correct(&self, call: &Call, attribute: u32, out: Ptr<u8>) {
-        let note = || call.shim.with_note(self.context, self.block, |note| *note);
+        let info = || self.with_info(call, |info| *info);
         // SAFETY: the caller has room for the attribute, whose type is documented as the one written.
         let (long, int) = unsafe { (out.cast::<u64>(), out.cast::<u32>()) };
         match attribute {
             RANGE_START => long.set(self.block.start.0),
             RANGE_SIZE => long.set(self.block.size.0),
-            BUFFER_ID if !self.imported => long.set(note().buffer_id),
+            BUFFER_ID if !self.imported => long.set(info().buffer_id),
             SYNC_MEMOPS if !self.imported => {
-                out.set((self.block.marked && note().sync_memops).into())
+                out.set((self.block.marked && info().sync_memops).into())
             }
             _ if !self.mapped => {}
             CONTEXT => long.set(self.context.handle as u64),
@@ -107,7 +116,7 @@ impl Subject<'_> {
                     out.set(0);
                 }
             }
-            P2P_TOKENS => self.guard(call),
+            P2P_TOKENS => _ = self.guard(call),
             _ => {}
         }
     }
@@ -121,10 +130,10 @@ pub fn range<W: Word>(call: &Call, base: Ptr<W>, size: Ptr<W>, addr: W) -> Outco
             (&mut 0).into(),
             NOWHERE,
         )),
-        Target::Live(subject) => {
+        Target::Live(live) => {
             call.forward()?;
-            base.set(W::saturating(subject.block.start.0));
-            size.set(W::saturating(subject.block.size.0));
+            base.set(W::saturating(live.block.start.0));
+            size.set(W::saturating(live.block.size.0));
             Ok(())
         }
     }
@@ -133,10 +142,9 @@ pub fn range<W: Word>(call: &Call, base: Ptr<W>, size: Ptr<W>, addr: W) -> Outco
 pub fn attribute(call: &Call, out: Ptr<u8>, attribute: u32, addr: u64) -> Outcome {
     match call.target(addr)? {
         Target::Foreign => call.forward(),
-        Target::Dead => real::cuPointerGetAttribute(out, attribute, NOWHERE).ok(),
-        Target::Live(subject) => call
-            .forward()
-            .map(|()| subject.correct(call, attribute, out)),
+        // SAFETY: these are the program's arguments, but for the address.
+        Target::Dead => unsafe { real::cuPointerGetAttribute(out, attribute, NOWHERE) }.ok(),
+        Target::Live(live) => call.forward().map(|()| live.correct(call, attribute, out)),
     }
 }
 
@@ -147,10 +155,13 @@ pub fn attributes(
     outs: Ptr<Ptr<u8>>,
     addr: u64,
 ) -> Outcome {
-    let subject = match call.target(addr)? {
+    let live = match call.target(addr)? {
         Target::Foreign => return call.forward(),
-        Target::Dead => return real::cuPointerGetAttributes(count, attributes, outs, NOWHERE).ok(),
-        Target::Live(subject) => subject,
+        // SAFETY: these are the program's arguments, but for the address.
+        Target::Dead => unsafe {
+            return real::cuPointerGetAttributes(count, attributes, outs, NOWHERE).ok();
+        },
+        Target::Live(live) => live,
     };
     call.forward()?;
     // SAFETY: the driver has just read this many of each.
@@ -160,15 +171,18 @@ pub fn attributes(
             .zip(outs.items(count as usize))
     };
     for (attribute, out) in pairs.filter_map(|(attribute, out)| attribute.get().zip(out.get())) {
-        subject.correct(call, attribute, out);
+        live.correct(call, attribute, out);
     }
     Ok(())
 }
 
 pub fn set_attribute(call: &Call, value: Ptr<u8>, attribute: u32, addr: u64) -> Outcome {
-    let subject = match call.target(addr)? {
-        Target::Dead => return rejected(real::cuPointerSetAttribute(value, attribute, NOWHERE)),
-        Target::Live(subject) if attribute == SYNC_MEMOPS && !value.is_null() => subject,
+    let live = match call.target(addr)? {
+        // SAFETY: these are the program's arguments, but for the address.
+        Target::Dead => unsafe {
+            return rejected(real::cuPointerSetAttribute(value, attribute, NOWHERE));
+        },
+        Target::Live(live) if attribute == SYNC_MEMOPS && !value.is_null() => live,
         _ => return call.forward(),
     };
     let wanted = value.get() != Some(0);
@@ -176,37 +190,34 @@ pub fn set_attribute(call: &Call, value: Ptr<u8>, attribute: u32, addr: u64) -> 
     if wanted {
         match call.forward() {
             // Mappings have no such flag. The context's has the same effect on all of its memory.
-            Err(Status::NOT_SUPPORTED) if subject.mapped => {
-                sync_whole_context(call, subject.context)?
-            }
+            Err(Status::NOT_SUPPORTED) if live.mapped => sync_whole_context(call, live.context)?,
             outcome => outcome?,
         }
-        subject.guard(call);
+        live.guard(call);
     }
-    if !subject.imported {
-        call.shim.with_note(subject.context, subject.block, |note| {
-            note.sync_memops = wanted
-        });
+    if !live.imported {
+        live.with_info(call, |info| info.sync_memops = wanted);
     }
     Ok(())
 }
 
 /// An older driver has no such flag either, so the shim then waits after each synchronous copy and fill.
 fn sync_whole_context(call: &Call, context: Context) -> Outcome {
-    if call.shim.driver_version < CONTEXT_FLAGS_SINCE {
+    if call.accounts.driver_version < CONTEXT_FLAGS_SINCE {
         call.shim.sync_memops.store(true, Relaxed);
-        GATE.bypass();
+        call.shim.gate.disable_fast_path();
         return Ok(());
     }
-    cuda::within(context.handle, || {
-        let flags = cuda::ask(real::cuCtxGetFlags)?;
+    let context = call.accounts.contexts.get(context.handle);
+    cuda::within(context.ok_or(Status::INVALID_CONTEXT)?.handle, || {
+        let flags = ask(real::cuCtxGetFlags)?;
         real::cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS as u32).ok()
     })
 }
 
 /// Passes on a call that hands a range to other hardware, guarding every block in the range.
 pub fn pin(call: &Call, addr: u64, size: u64) -> Outcome {
-    if call.shim.heap.movable_access(DeviceAddr(addr)).is_none() {
+    if !call.shim.is_in_movable_pool(DeviceAddr(addr)) {
         return call.forward();
     }
     let _inside = call.enter()?;
@@ -215,9 +226,9 @@ pub fn pin(call: &Call, addr: u64, size: u64) -> Outcome {
     let (mut next, end) = (DeviceAddr(addr), DeviceAddr(addr) + Bytes(size));
     while next < end {
         next = match call.target(next.0)? {
-            Target::Live(subject) => {
-                subject.guard(call);
-                subject.block.start + subject.block.size.round_up(ALIGNMENT)
+            Target::Live(live) => {
+                live.guard(call);
+                live.block.start + live.block.size.round_up(ALIGNMENT)
             }
             Target::Dead => next + ALIGNMENT,
             Target::Foreign => end,

@@ -1,14 +1,11 @@
 //! The pages of another process's movable pool, mapped into this one.
 
-use super::import::complain;
+use super::import::report_open_error;
 use super::wire::{self, Offer};
-use crate::abi::{FILE_DESCRIPTOR, Outcome, Status};
-use crate::account::{Device, Holding, Listing};
-use crate::contexts::Context;
-use crate::dispatch::Call;
-use crate::table::real;
-use crate::trace::Allocator;
-use crate::{backend, cuda};
+use crate::accounts::trace::Allocator;
+use crate::accounts::{Context, Device, Holding, NvmlScope};
+use cuota_driver::abi::{FILE_DESCRIPTOR, Outcome, Status, ask};
+use cuota_driver::{cuda, real};
 use cuota_policy::alloc::GRANULE;
 use cuota_policy::{Bytes, DeviceAddr};
 use rustix::net::{self, RecvFlags};
@@ -51,61 +48,55 @@ impl Mapping {
             self.inherited = self.device.map(|device| {
                 device
                     .no_claim()
-                    .hold(self.len, Listing::Unlisted)
+                    .hold(self.len, NvmlScope::Excluded)
                     .traced(Allocator::Ipc)
             });
         }
     }
 }
 
-pub fn map_pages(
-    call: &Call,
-    context: &Context,
-    socket: OwnedFd,
-    offer: &Offer,
-) -> Outcome<Mapping> {
-    let shim = call.shim;
+pub fn map_pages(context: &Context, socket: OwnedFd, offer: &Offer) -> Outcome<Mapping> {
+    let accounts = context.device.accounts;
     let mut pages = Vec::new();
     // Each descriptor is closed at once, so that a large block does not exhaust them.
     let received = (0..offer.pages).try_for_each(|_| {
-        let (size, descriptor) = wire::receive(&socket).map_err(|error| complain(&error))?;
+        let (size, descriptor) =
+            wire::receive(&socket).map_err(|error| report_open_error(&error))?;
         let descriptor = descriptor.ok_or(Status::OPERATING_SYSTEM)?;
-        let handle = cuda::ask(|out| {
-            real::cuMemImportFromShareableHandle(
-                out,
-                descriptor.as_raw_fd() as usize,
-                FILE_DESCRIPTOR,
-            )
+        let number = descriptor.as_raw_fd() as usize;
+        // SAFETY: the argument is an open descriptor, as its kind says.
+        let handle = ask(|out| unsafe {
+            real::cuMemImportFromShareableHandle(out, number, FILE_DESCRIPTOR)
         })?;
         pages.push((handle, Bytes(u64::from_le_bytes(size))));
         Ok(())
     });
     let mapping = received.and_then(|()| {
         let len: Bytes = pages.iter().map(|(_, size)| *size).sum();
-        let ordinal =
-            (0..shim.device_count()).find(|ordinal| cuda::uuid(*ordinal) == Ok(offer.device));
+
         let mut mapping = Mapping {
-            base: DeviceAddr(cuda::ask(|out| {
+            base: DeviceAddr(ask(|out| {
                 real::cuMemAddressReserve(out, len.0, GRANULE.0, 0, 0)
             })?),
             len,
             mapped: Vec::new(),
-            device: ordinal.and_then(|ordinal| shim.device(ordinal).ok()),
+            device: accounts.device_with_id(offer.device),
             exporter: Some(socket),
             inherited: None,
         };
         let mut at = mapping.base;
         for (handle, size) in &pages {
-            real::cuMemMap(at.0, size.0, 0, *handle, 0).ok()?;
+            // SAFETY: the handle was imported above.
+            unsafe { real::cuMemMap(at.0, size.0, 0, *handle, 0) }.ok()?;
             mapping.mapped.push((at, *size));
             at = at + *size;
         }
-        backend::set_access(mapping.base, len, &[context.device.ordinal], true)?;
+        cuda::set_access(mapping.base.0, len, &[context.device.ordinal], true)?;
         Ok(mapping)
     });
-    // The mappings keep the memory alive.
-    pages
-        .iter()
-        .for_each(|(handle, _)| _ = real::cuMemRelease(*handle));
+    for (handle, _) in pages {
+        // SAFETY: the handle is not used again. The mapping keeps its memory alive.
+        let _best_effort = unsafe { real::cuMemRelease(handle) };
+    }
     mapping
 }

@@ -3,7 +3,7 @@
 //! The importer sends the export's number. The exporter answers with an `Offer` and, for a movable
 //! block, one message for each page, holding its size and its descriptor. It hangs up to say no.
 
-use crate::abi::IpcHandle;
+use cuota_driver::abi::IpcHandle;
 use cuota_policy::{Bytes, DeviceId};
 use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_peercred};
 use rustix::net::{
@@ -94,9 +94,9 @@ pub fn socket() -> io::Result<OwnedFd> {
     )?)
 }
 
-pub fn set_patience(socket: &OwnedFd, patience: Duration) -> io::Result<()> {
-    set_socket_timeout(socket, Timeout::Recv, Some(patience))?;
-    Ok(set_socket_timeout(socket, Timeout::Send, Some(patience))?)
+pub fn set_timeout(socket: &OwnedFd, timeout: Duration) -> io::Result<()> {
+    set_socket_timeout(socket, Timeout::Recv, Some(timeout))?;
+    Ok(set_socket_timeout(socket, Timeout::Send, Some(timeout))?)
 }
 
 /// Memory is shared with the same user only.

@@ -106,7 +106,14 @@ pub fn graph_nodes(graph: CuGraph) -> Outcome<Vec<CuGraphNode>> {
     Ok(nodes)
 }
 
-pub fn set_access(addr: u64, len: Bytes, access: &mut [Access]) -> Outcome {
+/// Lets `devices` read and write whole mappings, or takes that away.
+pub fn set_access(addr: u64, len: Bytes, devices: &[u32], allowed: bool) -> Outcome {
+    let flags = cudarc::driver::sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as u32
+        * u32::from(allowed);
+    let locations = devices.iter().copied().map(Location::of_device);
+    let access: &mut Vec<_> = &mut locations
+        .map(|location| Access { location, flags })
+        .collect();
     let count = access.len() as u64;
     // SAFETY: the list has this length.
     unsafe { real::cuMemSetAccess(addr, len.0, Ptr::to_first(access), count) }.ok()

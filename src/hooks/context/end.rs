@@ -1,12 +1,11 @@
 //! A context's end takes its pool and its memory with it.
 
-use crate::abi::Outcome;
-use crate::account::{Device, Look};
-use crate::contexts::{Context, Origin};
-use crate::dispatch::Call;
-use crate::shim::GATE;
-use crate::{backend, cuda};
-use cuota_heap::Patience;
+use crate::accounts::{Context, Device, Origin, Refresh};
+use crate::backend;
+use crate::hooks::Call;
+use cuota_driver::abi::Outcome;
+use cuota_driver::cuda;
+use cuota_heap::Timeout;
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Trim;
 use std::sync::Arc;
@@ -14,24 +13,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 /// Movable pages outlive their context. If others are too busy for them to go now, the housekeeper sees to it.
-const SWEEP_PATIENCE: Patience = Patience::of(Duration::from_millis(100));
-
-/// Drops all that the shim had for a context that the driver has destroyed.
-pub(super) fn forget(context: &Arc<Context>) {
-    let shim = context.device.shim;
-    if !shim.contexts.remove(context) {
-        return;
-    }
-    if let Some(pool) = context.pool {
-        let served = shim.heap.close(pool);
-        context.device.activity.counts().ended.merge(&served);
-    }
-    shim.trace_context_end(context.handle);
-    shim.notes.end_context(context.handle);
-    shim.direct.end_context(context.handle);
-    shim.captures.end_context(context.handle);
-    shim.sharing.end_context(context.handle);
-}
+const SWEEP_TIMEOUT: Timeout = Timeout::of(Duration::from_millis(100));
 
 /// Makes a driver call that may destroy `context`. `None` stands for the primary one, which ends only if
 /// it is reset or inactive afterwards.
@@ -42,17 +24,18 @@ pub(super) fn end(
     destroy: impl FnOnce() -> Outcome,
 ) -> Outcome {
     let shim = call.shim;
-    let inside = GATE.enter(call.thread);
+    let inside = call.shim.gate.enter(call.thread);
     let alone = device.lifecycle.write();
-    let Some(context) = context.or_else(|| shim.contexts.primary(device.ordinal)) else {
+    let Some(context) = context.or_else(|| shim.accounts.contexts.primary(device.ordinal)) else {
         return destroy();
     };
-    let set_dying = |dying| {
-        context
-            .pool
-            .inspect(|pool| shim.heap.set_dying(&inside, call.thread, *pool, dying))
+    let set_destroying = |destroying| {
+        context.pool.inspect(|pool| {
+            shim.heap
+                .set_destroying(&inside, call.thread, *pool, destroying)
+        })
     };
-    set_dying(true);
+    set_destroying(true);
     let was_reset = call.entry.name() == "cuDevicePrimaryCtxReset";
     let is_release = context.origin == Origin::Primary && !was_reset;
     let others_remain = is_release
@@ -61,26 +44,23 @@ pub(super) fn end(
             .fetch_update(SeqCst, SeqCst, |more| more.checked_sub(1))
             .is_ok();
     if !others_remain {
-        backend::outwait(&context);
+        backend::join_waiters(&context);
     }
     let changing = device.changing();
     let outcome = destroy();
     let is_gone = || !is_release || !primary_survives(&context);
     if outcome.is_err() || !is_gone() {
-        set_dying(false);
+        set_destroying(false);
         return outcome;
     }
-    forget(&context);
+    shim.forget_context(&context);
     drop((changing, alone, inside));
-    if shim.heap.has_litter(device.ordinal) {
-        shim.heap.trim(
-            call.thread,
-            device.ordinal,
-            Trim::keeping(Bytes::MAX),
-            SWEEP_PATIENCE,
-        );
+    if shim.heap.has_pending_releases(device.ordinal) {
+        let only_pending = Trim::keeping(Bytes::MAX);
+        shim.heap
+            .trim(call.thread, device.ordinal, only_pending, SWEEP_TIMEOUT);
     }
-    device.refresh(Look::Certain);
+    device.refresh(Refresh::Forced);
     Ok(())
 }
 

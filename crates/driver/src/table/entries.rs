@@ -16,7 +16,7 @@
 #[macro_export]
 macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $expand
     early {
-        #[safe] cuInit 2000: (flags: u32) => |call| shim::initialise(call);
+        #[safe] cuInit 2000: (flags: u32) => |call| state::initialise(call);
         cuGetProcAddress 11030: (name: Ptr<c_char>, out: Ptr<usize>, version: i32, flags: u64)
             => |call| proc_address::resolve(call, name, out, version, flags);
         cuGetProcAddress_v2 12000: (name: Ptr<c_char>, out: Ptr<usize>, version: i32, flags: u64, found: usize)
@@ -45,13 +45,13 @@ macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $ex
         #[safe] cuDeviceTotalMem_v2 3020: (out: Ptr<u64>, device: i32) => |call| info::total(call, out, device);
 
         cuCtxCreate 2000, cuCtxCreate_v2 3020, cuGLCtxCreate 2000, cuGLCtxCreate_v2 3020:
-            (out: Ptr<Handle>, flags: u32, device: i32) => |call| context::create(call, out, device);
-        cuCtxCreate_v3 11040: (out: Ptr<Handle>, affinities: usize, count: i32, flags: u32, device: i32)
+            (out: Ptr<CuContext>, flags: u32, device: i32) => |call| context::create(call, out, device);
+        cuCtxCreate_v3 11040: (out: Ptr<CuContext>, affinities: usize, count: i32, flags: u32, device: i32)
             => |call| context::create(call, out, device);
-        cuCtxCreate_v4 12050: (out: Ptr<Handle>, parameters: usize, flags: u32, device: i32)
+        cuCtxCreate_v4 12050: (out: Ptr<CuContext>, parameters: usize, flags: u32, device: i32)
             => |call| context::create(call, out, device);
         cuVDPAUCtxCreate 3010, cuVDPAUCtxCreate_v2 3020:
-            (out: Ptr<Handle>, flags: u32, device: i32, video: u32, resolver: usize)
+            (out: Ptr<CuContext>, flags: u32, device: i32, video: u32, resolver: usize)
             => |call| context::create(call, out, device);
         cuCtxDestroy 2000, cuCtxDestroy_v2 4000: (handle: Handle) => |call| context::destroy(call, handle);
         cuCtxAttach 2000: (out: Ptr<Handle>, flags: u32) => |call| context::attach(call, out);
@@ -63,8 +63,8 @@ macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $ex
         cuGreenCtxCreate 12040: (out: Ptr<Handle>, resources: Handle, device: i32, flags: u32)
             => |call| context::create_green(call, out, device);
         cuGreenCtxDestroy 12040: (green: Handle) => |call| context::destroy_green(call, green);
-        cuCtxFromGreenCtx 12040: (out: Ptr<Handle>, green: Handle) => |call| context::from_green(call, out, green);
-        cuCtxEnablePeerAccess 4000: (owner: Handle, flags: u32) => |call| context::set_peer(call, owner, true);
+        cuCtxFromGreenCtx 12040: (out: Ptr<CuContext>, green: Handle) => |call| context::from_green(call, out, green);
+        cuCtxEnablePeerAccess 4000: (owner: CuContext, flags: u32) => |call| context::set_peer(call, owner, true);
         #[safe] cuCtxDisablePeerAccess 4000: (owner: CuContext) => |call| context::set_peer(call, owner, false);
 
         cuMemAlloc 2000: (out: Ptr<u32>, size: u32) => |call| direct::alloc(call, out, size);
@@ -77,31 +77,31 @@ macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $ex
         #[safe] cuMemFreeAsync 11020, cuMemFreeAsync_ptsz 11020: (addr: u64, stream: CuStream)
             => |call| linear::free_async(call, addr, stream);
 
-        cuMemAllocAsync 11020, cuMemAllocAsync_ptsz 11020: (out: Ptr<u64>, size: u64, stream: Handle)
+        cuMemAllocAsync 11020, cuMemAllocAsync_ptsz 11020: (out: Ptr<u64>, size: u64, stream: CuStream)
             => |call| pools::alloc(call, out, size, None, stream);
         cuMemAllocFromPoolAsync 11020, cuMemAllocFromPoolAsync_ptsz 11020:
-            (out: Ptr<u64>, size: u64, pool: Handle, stream: Handle)
+            (out: Ptr<u64>, size: u64, pool: CuPool, stream: CuStream)
             => |call| pools::alloc(call, out, size, Some(pool), stream);
-        cuMemPoolCreate 11020: (out: Ptr<Handle>, properties: Ptr<PoolProperties>)
+        cuMemPoolCreate 11020: (out: Ptr<CuPool>, properties: Ptr<PoolProperties>)
             => |call| pools::create(call, out, properties);
-        cuMemPoolDestroy 11020: (pool: Handle) => |call| pools::destroy(call, pool);
+        cuMemPoolDestroy 11020: (pool: CuPool) => |call| pools::destroy(call, pool);
         #[safe] cuDeviceGetDefaultMemPool 11020, cuDeviceGetMemPool 11020: (out: Ptr<CuPool>, device: i32)
-            => |call| pools::learn(call, out, Some(Location::of_device(device as u32)), PINNED);
-        cuMemGetDefaultMemPool 13000, cuMemGetMemPool 13000: (out: Ptr<Handle>, location: Ptr<Location>, kind: u32)
-            => |call| pools::learn(call, out, location.get(), kind);
+            => |call| pools::get_default(call, out, Some(Location::of_device(device as u32)), PINNED);
+        cuMemGetDefaultMemPool 13000, cuMemGetMemPool 13000: (out: Ptr<CuPool>, location: Ptr<Location>, kind: u32)
+            => |call| pools::get_default(call, out, location.get(), kind);
         #[safe] cuMemPoolTrimTo 11020: (pool: CuPool, keep: u64) => |call| pools::trim(call);
         #[safe] cuDeviceGraphMemTrim 11040: (device: i32) => |call| pools::trim(call);
 
         cuGraphInstantiate 10000, cuGraphInstantiate_v2 11000:
-            (out: Ptr<Handle>, graph: Handle, culprit: usize, log: usize, log_size: u64)
+            (out: Ptr<Handle>, graph: CuGraph, culprit: usize, log: usize, log_size: u64)
             => |call| graphs::instantiate(call, out, graph, false);
-        cuGraphInstantiateWithFlags 11040: (out: Ptr<Handle>, graph: Handle, flags: u64)
+        cuGraphInstantiateWithFlags 11040: (out: Ptr<Handle>, graph: CuGraph, flags: u64)
             => |call| graphs::instantiate(call, out, graph, false);
         cuGraphInstantiateWithParams 12000, cuGraphInstantiateWithParams_ptsz 12000:
-            (out: Ptr<Handle>, graph: Handle, flags: Ptr<u64>)
+            (out: Ptr<Handle>, graph: CuGraph, flags: Ptr<u64>)
             => |call| graphs::instantiate(call, out, graph, graphs::uploads(flags));
         cuGraphUpload 11010, cuGraphUpload_ptsz 11010, cuGraphLaunch 10000, cuGraphLaunch_ptsz 10000:
-            (executable: Handle, stream: Handle) => |call| graphs::launch(call, executable);
+            (executable: Handle, stream: CuStream) => |call| graphs::launch(call, executable);
         cuGraphExecDestroy 10000: (executable: Handle) => |call| graphs::destroy(call, executable);
 
         #[safe] cuMemCreate 10020: (out: Ptr<u64>, size: u64, properties: Ptr<AllocationProperties>, flags: u64)
@@ -114,7 +114,7 @@ macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $ex
         cuMemExportToShareableHandle 10020: (out: Ptr<i32>, handle: u64, kind: u32, flags: u64)
             => |call| vmm::export(call, out, handle, kind);
         cuMemImportFromShareableHandle 10020: (out: Ptr<u64>, shared: usize, kind: u32) => |call| vmm::import(call, out, shared, kind);
-        cuMemMapArrayAsync 11010, cuMemMapArrayAsync_ptsz 11010: (list: Ptr<ArrayMapping>, count: u32, stream: Handle)
+        cuMemMapArrayAsync 11010, cuMemMapArrayAsync_ptsz 11010: (list: Ptr<ArrayMapping>, count: u32, stream: CuStream)
             => |call| vmm::map_arrays(call, list, count);
         cuMemSetAccess 10020: (addr: u64, size: u64, access: Ptr<Access>, count: u64)
             => |call| vmm::not_for_pooled(call, addr);
@@ -170,41 +170,41 @@ macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $ex
         cuMemcpy 4000, cuMemcpy_ptds 7000, cuMemcpyDtoD_v2 3020, cuMemcpyDtoD_v2_ptds 7000:
             (to: u64, from: u64, size: u64) => |call| copies::linear(call, to, from, size, None);
         cuMemcpyAsync 4000, cuMemcpyAsync_ptsz 7000, cuMemcpyDtoDAsync_v2 3020, cuMemcpyDtoDAsync_v2_ptsz 7000:
-            (to: u64, from: u64, size: u64, stream: Handle) => |call| copies::linear(call, to, from, size, Some(stream));
+            (to: u64, from: u64, size: u64, stream: CuStream) => |call| copies::linear(call, to, from, size, Some(stream));
         cuMemcpy2D_v2 3020, cuMemcpy2D_v2_ptds 7000, cuMemcpy2DUnaligned_v2 3020, cuMemcpy2DUnaligned_v2_ptds 7000:
             (copy: Ptr<Copy2d>) => |call| copies::flat(call, copy, None);
         cuMemcpy2DAsync_v2 3020, cuMemcpy2DAsync_v2_ptsz 7000:
-            (copy: Ptr<Copy2d>, stream: Handle) => |call| copies::flat(call, copy, Some(stream));
+            (copy: Ptr<Copy2d>, stream: CuStream) => |call| copies::flat(call, copy, Some(stream));
         cuMemcpy3D_v2 3020, cuMemcpy3D_v2_ptds 7000: (copy: Ptr<Copy3d>) => |call| copies::deep(call, copy, None);
         cuMemcpy3DAsync_v2 3020, cuMemcpy3DAsync_v2_ptsz 7000:
-            (copy: Ptr<Copy3d>, stream: Handle) => |call| copies::deep(call, copy, Some(stream));
+            (copy: Ptr<Copy3d>, stream: CuStream) => |call| copies::deep(call, copy, Some(stream));
 
         #[safe] cuIpcGetMemHandle 4010: (out: Ptr<IpcHandle>, addr: u64) => |call| ipc::export(call, out, addr);
         #[safe] cuIpcOpenMemHandle 4010, cuIpcOpenMemHandle_v2 11000: (out: Ptr<u64>, handle: IpcHandle, flags: u32)
             => |call| ipc::open(call, out, handle, flags);
         #[safe] cuIpcCloseMemHandle 4010: (addr: u64) => |call| ipc::close(call, addr);
 
-        cuStreamBeginCapture 10000, cuStreamBeginCapture_ptsz 10000: (stream: Handle) => |call| capture::begin(call, stream);
-        cuStreamBeginCapture_v2 10010, cuStreamBeginCapture_v2_ptsz 10010: (stream: Handle, mode: u32)
+        cuStreamBeginCapture 10000, cuStreamBeginCapture_ptsz 10000: (stream: CuStream) => |call| capture::begin(call, stream);
+        cuStreamBeginCapture_v2 10010, cuStreamBeginCapture_v2_ptsz 10010: (stream: CuStream, mode: u32)
             => |call| capture::begin(call, stream);
         cuStreamBeginCaptureToGraph 12030, cuStreamBeginCaptureToGraph_ptsz 12030:
-            (stream: Handle, graph: Handle, nodes: usize, edges: usize, count: u64, mode: u32)
+            (stream: CuStream, graph: CuGraph, nodes: usize, edges: usize, count: u64, mode: u32)
             => |call| capture::begin(call, stream);
         cuStreamBeginRecaptureToGraph 13030, cuStreamBeginRecaptureToGraph_ptsz 13030:
-            (stream: Handle, mode: u32, graph: Handle, callback: usize, data: usize)
+            (stream: CuStream, mode: u32, graph: CuGraph, callback: usize, data: usize)
             => |call| capture::begin(call, stream);
-        cuStreamBeginCaptureToCig 13010, cuStreamBeginCaptureToCig_ptsz 13010: (stream: Handle, parameters: usize)
+        cuStreamBeginCaptureToCig 13010, cuStreamBeginCaptureToCig_ptsz 13010: (stream: CuStream, parameters: usize)
             => |call| capture::begin_for_graphics(call, stream);
-        cuStreamEndCapture 10000, cuStreamEndCapture_ptsz 10000: (stream: Handle, graph: usize)
+        cuStreamEndCapture 10000, cuStreamEndCapture_ptsz 10000: (stream: CuStream, graph: usize)
             => |call| capture::end(call, stream);
         cuStreamEndCaptureToCig 13010, cuStreamEndCaptureToCig_ptsz 13010, cuStreamDestroy 2000,
-        cuStreamDestroy_v2 4000: (stream: Handle) => |call| capture::end(call, stream);
+        cuStreamDestroy_v2 4000: (stream: CuStream) => |call| capture::end(call, stream);
     }
 
     fast_path {
         #[safe] cuMemAlloc_v2 3020 (out: Ptr<u64>, size: u64)
-            => linear::alloc_fast(out, size), |call| linear::alloc(call, out, size);
-        #[safe] cuMemFree_v2 3020 (addr: u64) => linear::free_fast(addr), |call| linear::free(call, addr);
+            => fast_path::alloc(out, size), |call| linear::alloc(call, out, size);
+        #[safe] cuMemFree_v2 3020 (addr: u64) => fast_path::free(addr), |call| linear::free(call, addr);
     }
 
     gated {

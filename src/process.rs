@@ -1,0 +1,66 @@
+//! Living in someone else's process: `fork`, exit, signals, cancellation, threads and messages.
+
+pub mod boundary;
+mod coverage;
+mod exit;
+mod message;
+pub mod signals;
+pub mod tls;
+
+pub use coverage::Coverage;
+pub use exit::{exiting, report_at_exit};
+pub use message::print;
+pub(crate) use message::{log, message};
+
+use cuota_driver::cuda;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Whether this is the child of a process that had initialised CUDA. The driver is unusable here, any
+/// lock may be held by a thread that is gone, and the accounts are the parent's: the shim stands aside.
+#[inline]
+pub fn forked() -> bool {
+    FORKED.load(Relaxed)
+}
+
+/// Whether exit is waiting for this thread. The program's own are served to the end.
+pub fn must_stop() -> bool {
+    exiting() && tls::local().is_ours.get()
+}
+
+/// Call this once the driver is initialised, so that the exit handler runs before the driver's own.
+/// `in_child` may only store to atomics, because a signal handler may fork.
+pub fn register_handlers(in_child: extern "C" fn()) {
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !REGISTERED.swap(true, Relaxed) {
+        // These calls take locks that `fork` and `exit` need, so no signal handler may run meanwhile.
+        // SAFETY: the handlers are plain functions of a library that is never unloaded.
+        signals::all_blocked(|| unsafe {
+            libc::pthread_atfork(None, None, Some(mark_forked));
+            libc::pthread_atfork(None, None, Some(in_child));
+            libc::atexit(exit::at_exit);
+        });
+    }
+}
+
+extern "C" fn mark_forked() {
+    FORKED.store(true, Relaxed);
+}
+
+/// Runs work of the library's own, unless exit has begun. No capture of the program's is ruined by
+/// its calls, and a panic ends only that piece of work.
+pub fn in_background<T>(work: impl FnOnce() -> T) -> Option<T> {
+    exit::unless_exiting(|| catch_unwind(AssertUnwindSafe(|| cuda::relaxed(work))).ok())?
+}
+
+/// Starts a thread that takes none of the program's signals.
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let body = || {
+        tls::local().is_ours.set(true);
+        body();
+    };
+    signals::all_blocked(|| std::thread::Builder::new().name(name.into()).spawn(body)).map(drop)
+}

@@ -1,0 +1,168 @@
+//! What happens between a shortage and a refusal.
+
+use crate::accounts::{Device, Failure, Refresh, Shortage};
+use crate::process;
+use crate::shim::{OWN_WORK_TIMEOUT, Shim};
+use cuota_driver::abi::{Outcome, Status};
+use cuota_heap::{Timeout, poll_until};
+use cuota_ledger::Cause;
+use cuota_policy::Bytes;
+use cuota_policy::alloc::Trim;
+use cuota_policy::alloc::relocation::Occasion;
+use cuota_policy::reclaim::{Need, ROUNDS, Remedy};
+use std::time::{Duration, Instant};
+
+/// A step that freed memory may have spent the time on that, so the next still gets this long.
+const TIMEOUT_AFTER_PROGRESS: Duration = Duration::from_millis(100);
+const CLAIM_TIMEOUT: Duration = Duration::from_millis(15);
+const NEIGHBOUR_TIMEOUT: Duration = Duration::from_millis(1500);
+/// An eviction copies memory, and the asker has been promised it.
+const EVICTION_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What the program asked for.
+#[derive(Clone, Copy)]
+pub struct AllocRequest {
+    pub shim: &'static Shim,
+    pub device: &'static Device,
+    pub call: &'static str,
+    /// Zero where it is not known beforehand.
+    pub bytes: Bytes,
+}
+
+impl AllocRequest {
+    /// Makes `attempt` succeed if any memory can be reclaimed for it, and otherwise explains the refusal.
+    pub fn retry_or_refuse<T>(self, attempt: impl FnMut() -> Result<T, Failure>) -> Outcome<T> {
+        self.retry_with_reclaim(attempt)
+            .map_err(|failure| self.refuse(failure))
+    }
+
+    pub fn retry_with_reclaim<T>(
+        self,
+        mut attempt: impl FnMut() -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let mut shortage = match attempt() {
+            Err(Failure::Short(shortage)) => shortage,
+            outcome => return outcome,
+        };
+        let mut timeout = OWN_WORK_TIMEOUT.limit;
+        for round in 0..ROUNDS {
+            let mut helped = false;
+            for remedy in Remedy::IN_ORDER {
+                if !self.is_worth_trying(remedy, &shortage, round) {
+                    continue;
+                }
+                let began = Instant::now();
+                let (retry, progress) = self.apply(remedy, &shortage, Timeout::of(timeout));
+                if remedy.pauses_the_program() {
+                    let least = TIMEOUT_AFTER_PROGRESS * u32::from(progress);
+                    timeout = timeout.saturating_sub(began.elapsed()).max(least);
+                }
+                if process::must_stop() {
+                    return Err(Failure::Driver(Status::NOT_READY));
+                }
+                helped |= progress;
+                if retry || progress {
+                    shortage = match attempt() {
+                        Err(Failure::Short(shortage)) => shortage,
+                        outcome => return outcome,
+                    };
+                }
+            }
+            if !helped {
+                break;
+            }
+        }
+        let overhead = self.device.totals().overhead;
+        self.device.refresh(Refresh::BeforeRefusal);
+        if self.device.totals().overhead < overhead {
+            return attempt();
+        }
+        Err(Failure::Short(shortage))
+    }
+
+    fn is_worth_trying(self, remedy: Remedy, shortage: &Shortage, round: usize) -> bool {
+        let shared = shortage.is_shared();
+        let worth = |possible| remedy.is_worth_trying(Need { possible, shared }, round);
+        // Reading the bounds takes a pass over the ledger, so it is done only where the answer depends on it.
+        worth(false) || (worth(true) && self.bytes <= self.device.bounds(None).total())
+    }
+
+    /// Returns whether another attempt is worth making anyway, and whether anything was reclaimed.
+    fn apply(self, remedy: Remedy, shortage: &Shortage, timeout: Timeout) -> (bool, bool) {
+        let (shim, device, bytes) = (self.shim, self.device, self.bytes);
+        let (heap, thread, refusal) = (&shim.heap, shim.thread(), shortage.group_refusal());
+        let taken = || device.totals().taken();
+        let before = taken();
+        match remedy {
+            Remedy::Recount => {
+                let others_claim = await_other_claims(device);
+                device.refresh(Refresh::Careful);
+                (true, others_claim || taken() < before)
+            }
+            Remedy::Cache => {
+                let summed = refusal.is_some_and(|refusal| refusal.cause == Cause::TotalMax);
+                let devices = shim
+                    .accounts
+                    .devices()
+                    .filter(|other| summed || other.ordinal == device.ordinal);
+                let began = Instant::now();
+                let trimmed = devices.filter_map(|other| {
+                    let limit = timeout.limit.saturating_sub(began.elapsed());
+                    heap.trim(thread, other.ordinal, Trim::ALL, Timeout::of(limit))
+                });
+                (true, trimmed.count() > 0 || taken() < before)
+            }
+            Remedy::Reserves => {
+                device.trim_reserves();
+                (false, taken() < before)
+            }
+            Remedy::QueuedFrees => {
+                let queued =
+                    device.accounts.direct.has_queued_frees(device) || device.has_reserves();
+                if queued && heap.await_work(thread, device.ordinal, timeout) {
+                    device.trim_reserves();
+                    device.refresh(Refresh::Careful);
+                }
+                (false, taken() < before)
+            }
+            Remedy::Neighbours => device.ledger.map_or((false, false), |(member, account)| {
+                let wanted = Some(bytes)
+                    .filter(|bytes| bytes.0 > 0)
+                    .unwrap_or(Bytes::MAX);
+                let deadline = Instant::now() + NEIGHBOUR_TIMEOUT;
+                (
+                    true,
+                    member.ask_neighbours(account, refusal, wanted, deadline),
+                )
+            }),
+            Remedy::Relocation => {
+                let done =
+                    shim.movable()
+                        .relocate(thread, device.ordinal, Occasion::Asked, timeout);
+                (false, done.returned > Bytes::ZERO)
+            }
+            Remedy::Eviction => device.ledger.map_or((false, false), |(member, account)| {
+                // An attempt that the driver cut short has left its pages behind. They count against
+                // the reservation, and the next attempt uses them.
+                let begun = match device.activity.is_movable() {
+                    true => heap.report(device.ordinal, false).cached,
+                    false => Bytes::ZERO,
+                };
+                let needed = refusal
+                    .map_or(Bytes::ZERO, |refusal| refusal.asked)
+                    .max(bytes - begun);
+                let deadline = Instant::now() + EVICTION_TIMEOUT;
+                (false, member.evict_for(account, refusal, needed, deadline))
+            }),
+        }
+    }
+}
+
+/// Other threads claim more than they may end up taking. Returns whether such claims were seen to end.
+fn await_other_claims(device: &Device) -> bool {
+    let claiming = || {
+        let totals = device.totals();
+        totals.charged > totals.taken()
+    };
+    claiming() && poll_until(Instant::now() + CLAIM_TIMEOUT, || !claiming())
+}

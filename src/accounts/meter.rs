@@ -24,7 +24,7 @@ const OLDEST_FOR_REFUSAL: Duration = Duration::from_secs(1);
 /// Why the account is being brought up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refresh {
-    /// The program has done nothing since the last look, so only staleness left from then are settled.
+    /// The program has done nothing since the last look, so only what was stale then is measured.
     Idle,
     /// On the way to something else.
     Cheap,
@@ -87,7 +87,7 @@ impl Device {
 
     /// Makes a driver call that may change overhead. If free memory moves meanwhile, the next look
     /// measures. Also returns by how much it fell, which a neighbour can disturb.
-    pub fn watching<T>(&self, call: impl FnOnce() -> T) -> (T, Bytes) {
+    pub fn watch_overhead<T>(&self, call: impl FnOnce() -> T) -> (T, Bytes) {
         let signature = || cuda::relaxed(|| self.signature());
         let (before, result, after) = (signature(), call(), signature());
         if before.is_none() || before != after {

@@ -6,7 +6,6 @@
 
 mod sink;
 
-use crate::ipc::Ipc;
 use crate::process;
 use crate::process::message;
 use cuota_config::printable;

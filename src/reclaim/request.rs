@@ -144,7 +144,7 @@ impl AllocRequest {
             Remedy::Eviction => device.ledger.map_or((false, false), |(member, account)| {
                 // An attempt that the driver cut short has left its pages behind. They count against
                 // the reservation, and the next attempt uses them.
-                let begun = match device.activity.is_movable() {
+                let begun = match device.has_movable_pool() {
                     true => heap.report(device.ordinal, false).cached,
                     false => Bytes::ZERO,
                 };

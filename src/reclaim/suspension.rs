@@ -9,7 +9,7 @@ use cuota_driver::abi::{Outcome, Status};
 use cuota_heap::{Blocker, Eviction, Obstacle, Timeout};
 use cuota_policy::Bytes;
 use cuota_policy::alloc::relocation::Occasion;
-use cuota_policy::residence::{Move, Residence};
+use cuota_policy::residence::{self, Move, Residence};
 use std::time::{Duration, Instant};
 
 const RETRY_WAKE: Duration = Duration::from_millis(100);

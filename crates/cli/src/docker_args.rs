@@ -52,7 +52,7 @@ impl Args {
             ("LD_PRELOAD", LIBRARY.to_owned()),
             ("CUOTA_STATE_DIR", state.display().to_string()),
             // The container's root keeps its accounts as this user.
-            ("CUOTA_USER", cuota_ledger::current_user().to_string()),
+            ("CUOTA_USER", cuota_config::current_user().to_string()),
             ("CUOTA_GROUP", self.group(&settings)?.to_string()),
         ];
         words.push(mount(&library::find_as_one_word()?, Path::new(LIBRARY))? + ",readonly");

@@ -19,7 +19,6 @@
 #![forbid(unsafe_code)]
 
 mod arenas;
-mod compat;
 mod context;
 mod deferred;
 mod driver;
@@ -35,7 +34,6 @@ mod report;
 mod span_map;
 mod sync;
 
-pub use compat::*;
 pub use context::Options;
 pub use driver::{Context, CopyAddr, Driver, Obstacle};
 pub use eviction::{Eviction, MovablePools};

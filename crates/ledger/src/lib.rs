@@ -7,7 +7,6 @@
 //! Imports point down this list: `job`, `observer` and `standing`; `member` and `snapshot`;
 //! `request`; `replica`; `storage`; `format`; `os` and `error`.
 
-mod compat;
 mod error;
 mod format;
 mod job;
@@ -22,7 +21,6 @@ mod snapshot;
 mod standing;
 mod storage;
 
-pub use compat::*;
 pub use cuota_policy::groups::Cause;
 pub use error::LedgerError;
 pub use format::{Relocation, Request, ReservationRequest, ShortName, Usage};

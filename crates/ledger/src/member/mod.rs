@@ -1,7 +1,6 @@
 //! A process's part in the ledger.
 
 mod charge;
-mod compat;
 mod history;
 mod maintenance;
 mod reclaim;

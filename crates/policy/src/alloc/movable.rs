@@ -37,12 +37,6 @@ pub enum Place {
     Buffer,
 }
 
-impl Place {
-    /// The old name of `Buffer`.
-    #[allow(non_upper_case_globals)]
-    pub const Stash: Self = Self::Buffer;
-}
-
 /// One physical allocation of the driver's, and the addresses that it backs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Page {

@@ -109,8 +109,8 @@ fn interrupting(entry: Entry, forward: &dyn Fn() -> Status) -> Status {
     }
 }
 
-/// Tries the fast path of an allocation or a free. Only the free has a cancellation point, in its wait
-/// for the device, so only the free pays for that guard.
+/// Tries the fast path of an allocation or a free. The allocation reaches no cancellation point, so it
+/// does not pay for that guard.
 #[inline(always)]
 pub fn fast(entry: Entry, attempt: impl FnOnce() -> Option<Status>) -> Option<Status> {
     let attempt = |arrival| (arrival != Arrival::Interrupting).then(attempt)?;

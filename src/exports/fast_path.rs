@@ -27,7 +27,7 @@ pub fn alloc(out: Ptr<u64>, size: u64) -> Option<Status> {
 pub fn free(addr: u64) -> Option<Status> {
     let local = tls::local();
     if local.is_in_driver() {
-        return state::shim()?.defer_nested_free(addr);
+        return nested_free(addr);
     }
     let (heap, thread) = (state::fast_path()?, local.known_thread()?);
     let context = current_context()?;
@@ -42,6 +42,12 @@ pub fn free(addr: u64) -> Option<Status> {
     .ok()?;
     // An error from earlier work is the program's to see, and waiting again might not repeat it.
     (freed.is_some() || !status.succeeded()).then_some(status)
+}
+
+/// A free from within the driver would reach it unhooked, so a pooled block is set aside here.
+pub fn nested_free(addr: u64) -> Option<Status> {
+    let shim = state::shim().filter(|_| tls::local().is_in_driver())?;
+    shim.defer_nested_free(addr)
 }
 
 #[inline]

@@ -68,14 +68,11 @@ macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $ex
         #[safe] cuCtxDisablePeerAccess 4000: (owner: CuContext) => |call| context::set_peer(call, owner, false);
 
         cuMemAlloc 2000: (out: Ptr<u32>, size: u32) => |call| direct::alloc(call, out, size);
-        cuMemFree 2000: (addr: u32) => |call| linear::free(call, addr.into());
         cuMemAllocPitch 2000: (out: Ptr<u32>, pitch: Ptr<u32>, width: u32, height: u32, element: u32)
             => |call| direct::alloc_pitched(call, out, pitch, width, height);
         cuMemAllocPitch_v2 3020: (out: Ptr<u64>, pitch: Ptr<u64>, width: u64, height: u64, element: u32)
             => |call| direct::alloc_pitched(call, out, pitch, width, height);
         cuMemAllocManaged 6000: (out: Ptr<u64>, size: u64, flags: u32) => |call| direct::alloc_managed(call, out, size);
-        #[safe] cuMemFreeAsync 11020, cuMemFreeAsync_ptsz 11020: (addr: u64, stream: CuStream)
-            => |call| linear::free_async(call, addr, stream);
 
         cuMemAllocAsync 11020, cuMemAllocAsync_ptsz 11020: (out: Ptr<u64>, size: u64, stream: CuStream)
             => |call| pools::alloc(call, out, size, None, stream);
@@ -202,9 +199,12 @@ macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $ex
     }
 
     fast_path {
-        #[safe] cuMemAlloc_v2 3020 (out: Ptr<u64>, size: u64)
+        #[safe] cuMemAlloc_v2 3020: (out: Ptr<u64>, size: u64)
             => fast_path::alloc(out, size), |call| linear::alloc(call, out, size);
-        #[safe] cuMemFree_v2 3020 (addr: u64) => fast_path::free(addr), |call| linear::free(call, addr);
+        #[safe] cuMemFree_v2 3020: (addr: u64) => fast_path::free(addr), |call| linear::free(call, addr);
+        cuMemFree 2000: (addr: u32) => fast_path::nested_free(addr.into()), |call| linear::free(call, addr.into());
+        #[safe] cuMemFreeAsync 11020, cuMemFreeAsync_ptsz 11020: (addr: u64, stream: CuStream)
+            => fast_path::nested_free(addr), |call| linear::free_async(call, addr, stream);
     }
 
     gated {
@@ -329,14 +329,14 @@ macro_rules! flatten_sections {
     ($expand:ident
         early { $($(#[$early_safe:ident])? $($early:ident $early_since:literal),+ : $early_arguments:tt => $early_handler:expr;)* }
         hooked { $($(#[$safe:ident])? $($hooked:ident $since:literal),+ : $arguments:tt => $handler:expr;)* }
-        fast_path { $($(#[$fast_safe:ident])? $fast:ident $fast_since:literal $fast_arguments:tt => $attempt:expr, $fallback:expr;)* }
+        fast_path { $($(#[$fast_safe:ident])? $($fast:ident $fast_since:literal),+ : $fast_arguments:tt => $attempt:expr, $fallback:expr;)* }
         gated { $(($($word:ident),*) { $($gated:ident $gated_since:literal,)+ })* }
         called { $($(#[$called_safe:ident])? $called:ident $called_arguments:tt;)* }
     ) => {
         $expand! {
             $([$($early_safe)?] early $early_arguments [$($early $early_since)+] { $early_handler };)*
             $([$($safe)?] hooked $arguments [$($hooked $since)+] { $handler };)*
-            $([$($fast_safe)?] fast_path $fast_arguments [$fast $fast_since] { $attempt, $fallback };)*
+            $([$($fast_safe)?] fast_path $fast_arguments [$($fast $fast_since)+] { $attempt, $fallback };)*
             $([] gated ($($word: usize),*) [$($gated $gated_since)+] {};)*
             $([$($called_safe)?] called $called_arguments [$called 0] {};)*
         }

@@ -4,9 +4,9 @@ pub mod cuda;
 mod nvml;
 
 use crate::error::{Error, Result};
+use cuota_config::{DeviceInfo, Limit};
 use cuota_driver::abi::Status;
 use cuota_driver::dl::SharedLibrary;
-use cuota_config::{DeviceInfo, Limit};
 use cuota_policy::{Bytes, DeviceId, visible};
 use nvml::Nvml;
 use serde::{Deserialize, Serialize};

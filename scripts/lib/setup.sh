@@ -42,9 +42,10 @@ install_frameworks() {
     pins=$(cat "$root"/tests/{frameworks,driver_programs}/requirements.txt)
     cmp -s - "$place/installed.txt" <<<"$pins" && return
     [[ -x $place/bin/python ]] || python3 -m venv --without-pip "$place"
+    echo "$pins" >"$place/wanted.txt"
     "$venv/bin/python" -m pip --python "$place/bin/python" install --quiet --no-deps --no-compile \
-        --disable-pip-version-check --requirement <(echo "$pins")
-    echo "$pins" >"$place/installed.txt"
+        --disable-pip-version-check --requirement "$place/wanted.txt"
+    mv "$place/wanted.txt" "$place/installed.txt"
 }
 
 # Some tests of the command are skipped without these programs.

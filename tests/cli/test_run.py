@@ -181,3 +181,17 @@ def test_a_death_by_signal_names_the_limit_and_the_neighbours(cuota):
 def test_the_summary_counts_one_call_in_the_singular(cuota):
     said = cuota("run --summary", *TENANT, "alloc 4", "exit").ok().stderr
     assert "1 call to allocate or free took 1 driver call" in said
+
+
+def test_a_job_starts_under_fakeroot(machine):
+    if not shutil.which("fakeroot"):
+        pytest.skip("needs fakeroot")
+    if os.getuid() != 0 or not shutil.which("setpriv"):
+        as_user = []
+    else:
+        as_user = ["setpriv", "--reuid=61001", "--regid=61001", "--clear-groups"]
+        for folder in (machine.folder, machine.folder / "sim"):
+            os.chown(folder, 61001, 61001)
+    job = [COMMAND, "run", "--max", "1GiB", "--", "sh", "-c", "id -u"]
+    outcome = machine.run([*as_user, "fakeroot", *job], shim=False).ok()
+    assert (outcome.stdout, outcome.messages) == ("0\n", [])

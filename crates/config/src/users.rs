@@ -11,8 +11,8 @@ pub const ROOT: Uid = 0;
 
 /// Returns the effective user, who owns the files that this process makes.
 pub fn current_user() -> Uid {
-    // SAFETY: the call takes no argument and cannot fail.
-    unsafe { libc::geteuid() }
+    // Files' owners are read from the kernel too. `fakeroot` changes only what the C library says.
+    rustix::process::geteuid().as_raw()
 }
 
 /// Returns the user's login name, or their number if they have none.

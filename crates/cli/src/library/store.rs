@@ -7,10 +7,10 @@ use super::FILE_NAME;
 use crate::error::{Error, Result};
 use crate::output;
 use cuota_config::current_user;
-use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::fs::{FileType, StatVfsMountFlags, lstat, stat, statvfs};
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 /// Returns the path of a copy of `library` that only this user can change, and makes it if need be.
@@ -42,8 +42,8 @@ fn copy_in(store: &Path, library: &[u8]) -> io::Result<PathBuf> {
         return Err(io::Error::other("LD_PRELOAD cannot name this path"));
     }
     // Under sudo, HOME may still be the caller's.
-    let nearest = store.ancestors().find_map(|folder| folder.metadata().ok());
-    if nearest.is_some_and(|folder| ![0, current_user()].contains(&folder.uid())) {
+    let nearest = store.ancestors().find_map(|folder| stat(folder).ok());
+    if nearest.is_some_and(|folder| ![0, current_user()].contains(&folder.st_uid)) {
         return Err(io::Error::other("it is in another user's folder"));
     }
     let (version, checksum) = (env!("CARGO_PKG_VERSION"), crc32fast::hash(library));
@@ -62,8 +62,9 @@ fn copy_in(store: &Path, library: &[u8]) -> io::Result<PathBuf> {
 
 fn make_own_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o755).create(path)?;
-    let found = path.symlink_metadata()?;
-    match found.is_dir() && found.uid() == current_user() && found.mode() & 0o022 == 0 {
+    let found = lstat(path)?;
+    let is_folder = FileType::from_raw_mode(found.st_mode).is_dir();
+    match is_folder && found.st_uid == current_user() && found.st_mode & 0o022 == 0 {
         true => Ok(()),
         false => Err(io::Error::other("it is a link, or others can change it")),
     }

@@ -193,11 +193,10 @@ impl Replica {
 
     fn open_table(&mut self, dir: &UserDir) -> Result<()> {
         let current = dir.status_of(Account::FILE).map(|status| status.id);
-        if self
-            .tables
-            .iter()
-            .any(|table| Some(table.file.id) == current)
-        {
+        let mut open = self.tables.iter_mut();
+        if let Some(table) = open.find(|table| Some(table.file.id) == current) {
+            // The program may have closed the folder's descriptor, and left the table's open.
+            table.dir = dir.clone();
             return Ok(());
         }
         self.tables.extend(AccountTable::open(dir)?);

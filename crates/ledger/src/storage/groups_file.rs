@@ -10,7 +10,6 @@ use cuota_policy::Bytes;
 use rustix::fs::OFlags;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -171,8 +170,10 @@ pub fn spare(settings: &Settings) -> Option<Groups> {
 fn keep_spare(settings: &Settings, groups: &Groups) -> Option<()> {
     let (path, name) = spare_place(settings)?;
     // Under sudo, HOME may be somebody else's, where root must leave nothing.
-    let nearest = path.ancestors().find_map(|dir| dir.metadata().ok())?;
-    (nearest.uid() == current_user()).then_some(())?;
+    let nearest = path
+        .ancestors()
+        .find_map(|dir| rustix::fs::stat(dir).ok())?;
+    (nearest.st_uid == current_user()).then_some(())?;
     std::fs::create_dir_all(path).ok()?;
     write(&open_own(path)?, &name, groups).ok()
 }

@@ -77,3 +77,15 @@ fn a_member_whose_descriptors_were_closed_may_look_before_it_writes() {
         assert_eq!(machine.group("g").current, mib(60));
     }
 }
+
+#[test]
+fn a_member_that_closed_only_its_folders_still_gets_a_neighbours_cache() {
+    let machine = Machine::new();
+    let mut asker = machine.process(GROUP).holding(10);
+    let mut neighbour = machine.process(GROUP).holding(80);
+    neighbour.run("cache 50");
+    asker.run("charge 1");
+    asker.run("close-folders");
+    asker.insist(50);
+    assert_eq!(machine.group("g").current, mib(91));
+}

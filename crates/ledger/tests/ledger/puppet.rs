@@ -175,6 +175,16 @@ impl Puppet {
                 (0..decoys.parse()?).for_each(|_| std::mem::forget(decoy().unwrap()));
                 std::env::set_current_dir("/")?;
             }
+            ["close-folders"] => {
+                let _between_rounds = KEEPING_HOUSE.lock();
+                let is_folder = |number: &i32| {
+                    std::path::Path::new(&format!("/proc/self/fd/{number}")).is_dir()
+                };
+                for descriptor in (3..200).filter(is_folder) {
+                    // SAFETY: this is the abuse under test, and the ledger owns all of these.
+                    unsafe { libc::close(descriptor) };
+                }
+            }
             ["limit-files", bytes] => {
                 let limit = libc::rlimit {
                     rlim_cur: bytes.parse()?,

@@ -38,7 +38,7 @@ mod words;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    cuota_policy::on_underflow(|underflow| output::say(underflow));
+    cuota_policy::on_underflow(output::say);
     let Err(error) = cli::Cli::from_arguments(slurm::arguments()).run() else {
         return ExitCode::SUCCESS;
     };

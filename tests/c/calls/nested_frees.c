@@ -13,7 +13,7 @@ static void free_in_stream_order(void) {
 
 int main(void) {
     void (*frees[])(void) = {free_at_once, free_in_stream_order};
-    void (*volatile *callback)(void) = dlsym(RTLD_DEFAULT, "profiler_callback");
+    void (*volatile * callback)(void) = dlsym(RTLD_DEFAULT, "profiler_callback");
     use_device(0);
     for (size_t i = 0; i < 2 * COUNT(frees); i++) {
         step("free %zu within a %s call", i / 2, i % 2 ? "hooked" : "gated");

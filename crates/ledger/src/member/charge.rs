@@ -155,9 +155,10 @@ impl Claim<'_> {
 
     fn publish(&mut self, inner: &mut Inner, is_published: bool) {
         self.is_published = is_published;
-        let shown = is_published
-            .then_some((self.bytes, self.rank.0))
-            .unwrap_or_default();
+        let shown = match is_published {
+            true => (self.bytes, self.rank.0),
+            false => (Bytes::ZERO, 0),
+        };
         if inner.replica.own.accounts[self.account.0].claim != shown.0 {
             inner.update(self.account, |account| {
                 (account.claim, account.ticket) = shown

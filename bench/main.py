@@ -4,7 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
-from measures import MEASURES, Options, Row
+from measures import MEASURES
+from trials import Options, Row
 
 from harness.machine import Machine
 

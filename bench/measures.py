@@ -1,55 +1,17 @@
 """The measures of scripts/bench. Each yields rows whose figures come from one run."""
 
 import json
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from harness.machine import COMMAND, MIB, ROOT, SHIM, Machine
+from pytorch import training
+from trials import POOLS, PROGRAMS, Options, Row, in_turns, ratio, trial
 
-PROGRAMS = ROOT / "target/bench"
-POOLS = ("native", "movable")
+from harness.machine import COMMAND, MIB, SHIM, Machine
+
 MEMBERS = 256
-
-
-@dataclass
-class Options:
-    traces: Path | None
-    other: Path | None
-
-
-@dataclass
-class Row:
-    measure: str
-    figure: float
-    detail: str
-    at_most: float | None = None
-    at_least: float | None = None
-
-
-Figures = dict[str, float]
-Trial = Callable[[], Figures]
-
-
-def trial(machine: Machine, program: str, *arguments: object, **variables: Any) -> Trial:
-    command = [PROGRAMS / program, *arguments]
-    return lambda: json.loads(machine.run(command, timeout=600, **variables).ok().stdout)
-
-
-def in_turns(*trials: Trial, times: int = 3) -> list[Figures]:
-    """Each trial's least figures. Taking turns spreads the machine's other work over all."""
-    rounds = [[run() for run in trials] for _ in range(times)]
-    return [
-        {name: min(figures[name] for figures in runs) for name in runs[0]}
-        for runs in zip(*rounds, strict=True)
-    ]
-
-
-def ratio(measure: str, ns: float, base_ns: float, **target: float) -> Row:
-    scale, unit = (1e6, "ms") if base_ns > 1e5 else (1, "ns")
-    return Row(measure, ns / base_ns, f"{ns / scale:.4g} / {base_ns / scale:.4g} {unit}", **target)
 
 
 def pairs(machine: Machine, options: Options) -> Iterator[Row]:
@@ -161,5 +123,5 @@ def traces(machine: Machine, options: Options) -> Iterator[Row]:
 
 MEASURES = {
     measure.__name__.replace("_", "-"): measure
-    for measure in (pairs, threads, group, launch, start_up, host_memory, suspend, traces)
+    for measure in (pairs, threads, group, launch, start_up, host_memory, suspend, traces, training)
 }

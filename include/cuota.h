@@ -1,4 +1,4 @@
-// The C API of libcuota.so. Generated from src/exports/api.rs: run `UPDATE_HEADER=1 cargo test --test header`.
+// The C API of libcuota.so. Generated from src/exports: run `UPDATE_HEADER=1 cargo test --test header`.
 //
 // Every function may be called from any thread. Those that return int return a CUresult, which is
 // CUDA_ERROR_NOT_INITIALIZED before cuInit and in a forked child. A program that should also run without
@@ -62,6 +62,24 @@ typedef struct cuota_class_stats_t {
   uint64_t idle_ms;
 } cuota_class_stats_t;
 
+// What a cache provider holds on one device, in bytes. Later releases only add fields at the end.
+typedef struct cuota_provider_usage_t {
+  // What the program is using.
+  uint64_t in_use;
+  // What is kept for reuse.
+  uint64_t cached;
+  // The most that `in_use` has been, and the most that the sum of both has been. Leave both 0 if
+  // either is unknown.
+  uint64_t peak_in_use;
+  uint64_t peak_held;
+} cuota_provider_usage_t;
+
+// Fills in `usage`, which starts as zeros, and returns 0. Any other result means that there is nothing to say.
+typedef int (*cuota_measure_fn)(void *data, int device, struct cuota_provider_usage_t *usage);
+
+// Frees what is cached on the device, and returns 0. Any other result means that it could not.
+typedef int (*cuota_release_fn)(void *data, int device);
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -81,7 +99,8 @@ int cuota_stats(int device, struct cuota_stats_t *out, size_t size);
 // `out` has room for `size` bytes: pass sizeof(cuota_class_stats_t).
 int cuota_class_stats(int device, unsigned int index, struct cuota_class_stats_t *out, size_t size);
 
-// Gives the cache of every device back to the driver, waiting up to two seconds for queued work.
+// Gives the cache of every device back to the driver, that of cache providers included. It waits up to
+// four seconds for those, and two for queued work.
 //
 // # Safety
 // `released`, which receives the bytes given back, is valid or NULL.
@@ -102,6 +121,21 @@ int cuota_suspend(void);
 // Brings evicted memory back. If there is no room for all of it, returns CUDA_ERROR_OUT_OF_MEMORY
 // with nothing moved and nothing lost.
 int cuota_resume(void);
+
+// Registers a cache that the program keeps for itself, so that cuota can show it and ask for it back.
+//
+// A thread of cuota's calls the two functions, one call at a time, with a context of the device current.
+// They may call the driver, and must not throw. No call begins during a stream capture, and a capture
+// waits up to five seconds for a release that is under way. With CUOTA_FRAMEWORKS=off they are never called.
+//
+// # Safety
+// The functions and `data` stay valid until cuota_unregister_provider has succeeded. `id`, which
+// receives what that call needs, is valid or NULL.
+int cuota_register_provider(cuota_measure_fn measure, cuota_release_fn release, void *data, uint64_t *id);
+
+// Measures the provider a last time, and removes it. No call to it begins after this. Returns
+// CUDA_ERROR_NOT_READY if one has run for five seconds and has still not returned.
+int cuota_unregister_provider(uint64_t id);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -39,7 +39,7 @@ use cuota_ledger::Member;
 use cuota_policy::DeviceId;
 use once_cell::sync::OnceCell;
 use std::sync::OnceLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub struct Accounts {
     pub settings: &'static Settings,
@@ -126,6 +126,12 @@ impl Accounts {
     /// The devices that have been set up.
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
         self.devices.iter().filter_map(OnceCell::get)
+    }
+
+    /// The time since the process last submitted work or allocated, on any device.
+    pub fn idle(&self) -> Duration {
+        let each = self.devices().map(|it| it.activity.counts().last_active_ms);
+        Duration::from_millis(self.now_ms().saturating_sub(each.max().unwrap_or_default()))
     }
 
     pub fn now_ms(&self) -> u64 {

@@ -7,6 +7,8 @@ mod api;
 mod dispatch;
 mod fast_path;
 mod interpose;
+mod providers;
+mod python;
 mod state;
 
 use crate::hooks::*;

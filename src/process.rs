@@ -53,7 +53,15 @@ extern "C" fn mark_forked() {
 /// Runs work of the library's own, unless exit has begun. No capture of the program's is ruined by
 /// its calls, and a panic ends only that piece of work.
 pub fn in_background<T>(work: impl FnOnce() -> T) -> Option<T> {
-    exit::unless_exiting(|| catch_unwind(AssertUnwindSafe(|| cuda::relaxed(work))).ok())?
+    let work = || catch_unwind(AssertUnwindSafe(|| cuda::relaxed(work))).ok();
+    exit::unless_exiting(&exit::AT_WORK, work)?
+}
+
+/// As `in_background`, for work that runs the program's own code and may block. Exit waits less for it.
+pub fn beside_the_program<T>(work: impl FnOnce() -> T) -> Option<T> {
+    exit::unless_exiting(&exit::IN_PROGRAM, || {
+        catch_unwind(AssertUnwindSafe(work)).ok()
+    })?
 }
 
 /// Starts a thread that takes none of the program's signals.

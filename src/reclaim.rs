@@ -1,6 +1,7 @@
 //! Getting memory back: before a refusal, in the background, and by suspending the process.
 
 pub mod housekeeper;
+pub mod providers;
 mod refusal;
 mod request;
 pub mod suspension;

@@ -2,6 +2,7 @@
 
 mod contexts;
 mod nested_frees;
+pub mod providers;
 pub mod usage;
 
 use crate::accounts::{Accounts, BlockInfo};
@@ -27,6 +28,7 @@ pub struct Shim {
     pub gate: &'static Gate,
     pub heap: Heap<Backend>,
     pub suspension: Suspension,
+    pub providers: providers::Providers,
     /// Set where `SYNC_MEMOPS` was asked for and the driver cannot provide it.
     pub sync_memops: AtomicBool,
     nested_frees: nested_frees::NestedFrees,
@@ -61,6 +63,7 @@ impl Shim {
             gate,
             heap: Heap::new(Backend::new(accounts, ipc), gate, options),
             suspension: Suspension::default(),
+            providers: providers::Providers::default(),
             sync_memops: AtomicBool::new(false),
             nested_frees: nested_frees::NestedFrees::new(),
         }))

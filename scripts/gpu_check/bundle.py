@@ -15,6 +15,7 @@ CONTENTS = [
     "scripts/gpu_check/*.py",
     "tests/harness/*.py",
     "tests/clients/*.py",
+    "tests/frameworks/programs/*.py",
     "tests/c/*/cases.txt",
     "target/c-tests/bin/*/*",
     "target/c-tests/lib/*",

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from harness.clients import Client
-from harness.machine import SHIM, Machine, Outcome
+from harness.machine import SHIM, SIMULATED_TOOLKIT, Machine, Outcome
 
 NOT_RUN = Outcome(-1, "not run: the time was up", "", timed_out=True)
-SIMULATED_TOOLKIT = "libcudart.so.13:libcublas.so.13:libcublasLt.so.13:libcudnn.so.9"
 
 
 @dataclass

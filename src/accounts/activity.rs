@@ -35,6 +35,7 @@ pub struct Counts {
     pub movable: Option<bool>,
     /// For each size class: its allocations and frees, and when that number last changed.
     classes: Vec<(u64, u64)>,
+    pooled_allocations: u64,
 }
 
 #[derive(Default)]
@@ -76,19 +77,20 @@ impl Activity {
     pub fn idle_ms(&self, classes: &[ClassUse], now_ms: u64) -> Vec<u64> {
         let mut counts = self.counts();
         counts.classes.resize(classes.len(), (0, 0));
-        let mut active = false;
         let each = counts
             .classes
             .iter_mut()
             .zip(classes)
             .map(|((calls, changed_ms), class)| {
                 if std::mem::replace(calls, class.allocations + class.frees) != *calls {
-                    (*changed_ms, active) = (now_ms, true);
+                    *changed_ms = now_ms;
                 }
                 now_ms.saturating_sub(*changed_ms)
             });
         let idle = each.collect();
-        if active {
+        // A free is no sign of work, since cuota may have asked a framework for it.
+        let allocations = classes.iter().map(|class| class.allocations).sum();
+        if std::mem::replace(&mut counts.pooled_allocations, allocations) != allocations {
             counts.last_active_ms = now_ms;
         }
         idle

@@ -150,6 +150,16 @@ impl Contexts {
             .find(|context| context.origin == Origin::Primary)
     }
 
+    /// The context that a framework most likely uses on the device.
+    pub fn preferred(&self, device: u32) -> Option<Arc<Context>> {
+        let tracked = || {
+            self.on(device)
+                .into_iter()
+                .find(|it| it.origin.is_tracked())
+        };
+        self.primary(device).or_else(tracked)
+    }
+
     /// Whether some context's work is out of the heap's sight.
     pub fn any_unpooled(&self) -> bool {
         let all = self.by_handle.read();

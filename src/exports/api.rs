@@ -69,7 +69,7 @@ pub struct cuota_class_stats_t {
     pub idle_ms: u64,
 }
 
-fn with_shim(body: impl FnOnce(&'static Shim) -> Outcome) -> c_int {
+pub(super) fn with_shim(body: impl FnOnce(&'static Shim) -> Outcome) -> c_int {
     let status = boundary::enter(|arrival| match arrival {
         Arrival::FromProgram => dispatch::guarded(|| {
             let shim = state::shim().ok_or(Status::NOT_INITIALIZED)?;
@@ -183,14 +183,15 @@ pub unsafe extern "C" fn cuota_class_stats(
     })
 }
 
-/// Gives the cache of every device back to the driver, waiting up to two seconds for queued work.
+/// Gives the cache of every device back to the driver, that of cache providers included. It waits up to
+/// four seconds for those, and two for queued work.
 ///
 /// # Safety
 /// `released`, which receives the bytes given back, is valid or NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuota_trim(released: *mut u64) -> c_int {
     with_shim(|shim| {
-        let bytes = trim::trim_all(shim, OWN_WORK_TIMEOUT);
+        let bytes = trim::trim_providers(shim) + trim::trim_all(shim, OWN_WORK_TIMEOUT);
         // SAFETY: the caller's promise.
         unsafe { report(released, bytes) };
         Ok(())
@@ -205,9 +206,10 @@ pub unsafe extern "C" fn cuota_trim(released: *mut u64) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuota_compact(released: *mut u64) -> c_int {
     with_shim(|shim| {
+        let of_providers = trim::trim_providers(shim);
         let (bytes, unhindered) = trim::compact_all(shim, OWN_WORK_TIMEOUT);
         // SAFETY: the caller's promise.
-        unsafe { report(released, bytes) };
+        unsafe { report(released, of_providers + bytes) };
         unhindered.then_some(()).ok_or(Status::NOT_READY)
     })
 }
@@ -230,5 +232,5 @@ pub extern "C" fn cuota_suspend() -> c_int {
 /// with nothing moved and nothing lost.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuota_resume() -> c_int {
-    with_shim(|shim| suspension::resume(shim))
+    with_shim(suspension::resume)
 }

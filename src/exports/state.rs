@@ -111,6 +111,7 @@ fn start() -> Outcome<Option<&'static Shim>> {
         boundary::guard_fork_handlers();
         housekeeper::start(shim);
         shim.report_at_exit();
+        super::python::start(shim);
         if shim.accounts.trace.is_none() && shim.accounts.pools_memory() {
             FAST_PATH.store(std::ptr::from_ref(&shim.heap).cast_mut(), Release);
         }

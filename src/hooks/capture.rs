@@ -22,6 +22,11 @@ fn stream_of(call: &Call, stream: CuStream) -> Stream {
 }
 
 pub fn begin(call: &Call, stream: CuStream) -> Outcome {
+    let providers = &call.shim.providers;
+    providers.while_capture_begins(|| tidy_and_begin(call, stream))
+}
+
+fn tidy_and_begin(call: &Call, stream: CuStream) -> Outcome {
     let (shim, thread) = (call.shim, call.thread);
     if let (false, Ok(context)) = (call.shim.gate.capturing(), shim.current()) {
         let device = context.device;

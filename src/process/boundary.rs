@@ -15,7 +15,17 @@ const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
+    /// glibc's form of `pthread_cleanup_push` that needs neither a macro nor an unwinder.
+    fn _pthread_cleanup_push(
+        buffer: *mut CleanupBuffer,
+        routine: extern "C" fn(usize),
+        argument: usize,
+    );
+    fn _pthread_cleanup_pop(buffer: *mut CleanupBuffer, execute: c_int);
 }
+
+/// Room for `struct _pthread_cleanup_buffer`.
+type CleanupBuffer = [usize; 4];
 
 /// How the calling thread came to make a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +58,25 @@ pub fn without_cancellation<T>(body: impl FnOnce() -> T) -> T {
     let result = body();
     // SAFETY: the state is the one that the thread had before.
     unsafe { pthread_setcancelstate(previous, &mut 0) };
+    result
+}
+
+/// Runs foreign code that may call `pthread_exit`, as Python does once it is finalising. The thread
+/// then sleeps for ever instead. glibc's unwinder aborts the process at a Rust frame that has anything
+/// to drop, so `call` must own nothing, and must reach the foreign code through a "C-unwind" function.
+#[inline(never)]
+pub fn without_thread_exit<T: Copy>(call: impl FnOnce() -> T + Copy) -> T {
+    extern "C" fn sleep(_: usize) {
+        loop {
+            std::thread::sleep(std::time::Duration::from_secs(3600));
+        }
+    }
+    let mut buffer: CleanupBuffer = [0; 4];
+    // SAFETY: the buffer outlives its registration, since the thread never unwinds past this frame.
+    unsafe { _pthread_cleanup_push(&mut buffer, sleep, 0) };
+    let result = call();
+    // SAFETY: this is the buffer that was pushed last.
+    unsafe { _pthread_cleanup_pop(&mut buffer, 0) };
     result
 }
 

@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 /// How many of the library's own threads may be calling the driver.
-static AT_WORK: AtomicU32 = AtomicU32::new(0);
+pub(super) static AT_WORK: AtomicU32 = AtomicU32::new(0);
+/// How many of them may be running a cache provider.
+pub(super) static IN_PROGRAM: AtomicU32 = AtomicU32::new(0);
 /// The process that has a thread for the final report. A child has only a copy of this.
 static REPORTING_PID: AtomicU32 = AtomicU32::new(0);
 static REPORT_STAGE: AtomicU32 = AtomicU32::new(0);
@@ -20,6 +22,9 @@ static REPORT_STAGE: AtomicU32 = AtomicU32::new(0);
 const ASKED: u32 = 1;
 const TRACE_WRITTEN: u32 = 2;
 const USAGE_PUBLISHED: u32 = 3;
+
+/// A provider may be waiting for a lock that the exiting thread holds, such as Python's.
+const PROVIDER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long exit waits for each step.
 struct Timeouts {
@@ -44,13 +49,13 @@ pub fn exiting() -> bool {
     EXITING.load(SeqCst)
 }
 
-/// Runs `work`, which must not unwind, unless exit has begun. Exit waits for it.
-pub(super) fn unless_exiting<T>(work: impl FnOnce() -> T) -> Option<T> {
-    AT_WORK.fetch_add(1, SeqCst);
+/// Runs `work`, which must not unwind, unless exit has begun. Exit waits for `count` to be zero.
+pub(super) fn unless_exiting<T>(count: &AtomicU32, work: impl FnOnce() -> T) -> Option<T> {
+    count.fetch_add(1, SeqCst);
     let result = (!exiting()).then(work);
-    AT_WORK.fetch_sub(1, SeqCst);
+    count.fetch_sub(1, SeqCst);
     if exiting() {
-        wake(&AT_WORK);
+        wake(count);
     }
     result
 }
@@ -89,6 +94,7 @@ pub(super) extern "C" fn at_exit() {
     EXITING.store(true, SeqCst);
     boundary::without_cancellation(|| {
         wait_for(&AT_WORK, timeouts.background_work, |count| count == 0);
+        wait_for(&IN_PROGRAM, PROVIDER_TIMEOUT, |count| count == 0);
         if REPORTING_PID.load(SeqCst) == std::process::id() {
             advance_to(ASKED);
             wait_for(&REPORT_STAGE, timeouts.trace, |at| at >= TRACE_WRITTEN);

@@ -1,5 +1,6 @@
-//! The one standing thread: it trims idle cache, keeps the accounts current, and answers neighbours.
+//! The thread that trims idle cache, keeps the accounts current, and answers neighbours.
 
+use super::providers::{self, Occasion};
 use super::{IDLE_TIMEOUT, suspension, trim};
 use crate::accounts::trace::Trace;
 use crate::accounts::{Device, Refresh};
@@ -35,8 +36,14 @@ fn run(shim: &'static Shim) {
         }
         shim.heap.set_time(shim.accounts.now_ms());
         if let Some(requests) = &mut requests {
+            let occasion = match requests.includes_a_command() {
+                true => Occasion::Asked,
+                false => Occasion::Needed,
+            };
             // A request that exit cuts off, or that panics, has failed.
-            requests.serve(|request| process::in_background(|| serve(shim, request)) == Some(true));
+            requests.serve(|request| {
+                process::in_background(|| serve(shim, request, occasion)) == Some(true)
+            });
         }
         period = process::in_background(|| tick(shim, &mut traffic)).unwrap_or(USUAL_PERIOD);
         if let (Some(member), Some(requests)) = (shim.accounts.member, requests) {
@@ -65,18 +72,26 @@ fn heartbeat(device: &'static Device) -> mpsc::Sender<()> {
 }
 
 /// Returns whether the request was carried out.
-fn serve(shim: &'static Shim, request: Request) -> bool {
+fn serve(shim: &'static Shim, request: Request, occasion: Occasion) -> bool {
     shim.complete_nested_frees();
     match request {
         Request::Trim => {
             let cached = |device: &Device| shim.heap.report(device.ordinal, false).cached;
-            trim::trim_all(shim, NEIGHBOUR_TIMEOUT) > Bytes::ZERO
+            let providers_did = providers::ask(shim, occasion);
+            let has_trimmed = trim::trim_all(shim, NEIGHBOUR_TIMEOUT) > Bytes::ZERO
                 || shim
                     .accounts
                     .devices()
-                    .all(|device| cached(device) == Bytes::ZERO)
+                    .all(|device| cached(device) == Bytes::ZERO);
+            providers_did && has_trimmed
         }
-        Request::Compact => trim::compact_all(shim, NEIGHBOUR_TIMEOUT).1,
+        Request::Compact => {
+            // A neighbour has just asked for a trim.
+            if occasion == Occasion::Asked {
+                providers::ask(shim, occasion);
+            }
+            trim::compact_all(shim, NEIGHBOUR_TIMEOUT).1
+        }
         Request::Suspend => suspension::suspend(shim).is_ok(),
         Request::Resume => suspension::resume(shim).is_ok(),
         Request::Evict { device, bytes } => {
@@ -95,7 +110,10 @@ fn serve(shim: &'static Shim, request: Request) -> bool {
 /// One round of upkeep. Returns the time until the next.
 fn tick(shim: &'static Shim, last_traffic: &mut u64) -> Duration {
     shim.complete_nested_frees();
-    let traffic = shim.gate.traffic(shim.thread());
+    let of_providers = shim.providers.thread.get().copied();
+    let traffic = shim
+        .gate
+        .traffic(&[shim.thread(), of_providers.unwrap_or(shim.thread())]);
     let quiet = std::mem::replace(last_traffic, traffic) == traffic;
     let timeout = Timeout {
         may_wait: quiet,
@@ -115,6 +133,7 @@ fn tick(shim: &'static Shim, last_traffic: &mut u64) -> Duration {
             period = period.min(trim_device(shim, device, timeout));
         }
     }
+    providers::maintain(shim, false);
     suspension::maintain(shim);
     shim.publish_all();
     shim.accounts.trace.iter().for_each(Trace::flush);
@@ -147,6 +166,7 @@ fn trim_device(shim: &Shim, device: &Device, timeout: Timeout) -> Duration {
         );
     }
     if let Some(view) = over() {
+        providers::maintain(shim, true);
         device.trim_reserves();
         suspension::meet_lowered_limit(shim, device, view.to_evict);
     }

@@ -130,10 +130,8 @@ impl AllocRequest {
                     .filter(|bytes| bytes.0 > 0)
                     .unwrap_or(Bytes::MAX);
                 let deadline = Instant::now() + NEIGHBOUR_TIMEOUT;
-                (
-                    true,
-                    member.ask_neighbours(account, refusal, wanted, deadline),
-                )
+                let ask = || member.ask_neighbours(account, refusal, wanted, deadline);
+                (true, shim.providers.while_short(ask))
             }),
             Remedy::Relocation => {
                 let done =

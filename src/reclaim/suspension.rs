@@ -1,6 +1,6 @@
 //! Suspending the process, handing memory to a neighbour that is owed it, and coming back.
 
-use super::{AllocRequest, trim};
+use super::{AllocRequest, providers, trim};
 use crate::accounts::{Device, Failure};
 use crate::process::log;
 use crate::shim::{OWN_WORK_TIMEOUT, Shim};
@@ -16,13 +16,8 @@ const RETRY_WAKE: Duration = Duration::from_millis(100);
 
 fn residence(shim: &Shim) -> Residence {
     let since = |ms| Duration::from_millis(shim.accounts.now_ms().saturating_sub(ms));
-    let last_active = shim
-        .accounts
-        .devices()
-        .map(|device| device.activity.counts().last_active_ms)
-        .max();
     Residence {
-        idle: since(last_active.unwrap_or_default()),
+        idle: shim.accounts.idle(),
         settled: shim.suspension.unsettled_ms.lock().map(since),
     }
 }
@@ -67,6 +62,7 @@ fn evict(shim: &Shim, eviction: Eviction, timeout: Timeout) -> Result<(), Obstac
 
 /// Moves all that can be moved to the host. Guarded memory stays, which is a failure only if nothing moved.
 pub fn suspend(shim: &Shim) -> Result<(), Obstacle> {
+    providers::ask(shim, providers::Occasion::Asked);
     shim.accounts.devices().for_each(Device::trim_reserves);
     match evict(shim, Eviction::Suspend, OWN_WORK_TIMEOUT) {
         Err(Obstacle::Guarded) if shim.movable().evicted_in_use(None) > Bytes::ZERO => Ok(()),
@@ -82,6 +78,7 @@ pub fn yield_room(shim: &Shim, device: &Device, bytes: Bytes) -> bool {
 /// Gives up `bytes` of a device by the cheapest means. Returns whether that much went.
 fn shrink(shim: &Shim, device: &Device, bytes: Bytes, may_evict: impl FnOnce() -> bool) -> bool {
     let goal = device.totals().taken() - bytes;
+    providers::ask(shim, providers::Occasion::Asked);
     let began = Instant::now();
     trim::trim_all(shim, OWN_WORK_TIMEOUT);
     let missing = || device.totals().taken() - goal;

@@ -1,5 +1,6 @@
 //! Trimming and compacting every device, when the program or a neighbour asks.
 
+use super::providers;
 use crate::accounts::Refresh;
 use crate::process::log;
 use crate::shim::Shim;
@@ -9,7 +10,16 @@ use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::relocation::Occasion;
 use std::time::Instant;
 
-/// Gives back every cache of the process, the driver's own pools included.
+/// Has the providers release their caches, and returns what went straight to the driver. The rest is
+/// now cuota's own cache.
+pub fn trim_providers(shim: &Shim) -> Bytes {
+    let taken = || -> Bytes { shim.accounts.devices().map(|it| it.totals().taken()).sum() };
+    let before = taken();
+    providers::ask(shim, providers::Occasion::Asked);
+    before - taken()
+}
+
+/// Gives back cuota's own cache, and what the driver's pools do not use.
 pub fn trim_all(shim: &Shim, timeout: Timeout) -> Bytes {
     let began = Instant::now();
     let each = shim.accounts.devices().map(|device| {

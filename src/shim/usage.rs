@@ -92,6 +92,7 @@ impl Shim {
         let pool = device.pool_mode();
         let counts = device.activity.counts().clone();
         let (allocations, frees) = counts.served(&report);
+        let of_providers = self.providers.figures(device.ordinal, totals.peak);
         let usage = Usage {
             live: totals.taken() - report.cached,
             cached: report.cached,
@@ -120,6 +121,9 @@ impl Shim {
             sparse: if_movable(report.sparse),
             obstacle_detail: library.map_or_else(ShortName::default, |name| ShortName::new(&name)),
             context_size: device.context_size().unwrap_or_default(),
+            framework: of_providers.total,
+            need: of_providers.need,
+            framework_problem: of_providers.problem,
             ..Usage::default()
         };
         if let Some((member, account)) = device.ledger {

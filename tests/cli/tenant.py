@@ -79,8 +79,7 @@ class Tenant:
         return "ok"
 
 
-def main() -> None:
-    tenant = Tenant()
+def obey(tenant: Tenant) -> None:
     for line in itertools.chain(sys.argv[1:], sys.stdin):
         step, *arguments = line.split()
         if step == "exit":
@@ -90,4 +89,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    obey(Tenant())

@@ -1,6 +1,7 @@
 """Prints the median time of a training step of a small transformer.
 
-The argument is the number of steps.
+The argument is the number of steps. After those, each line of input makes it run that many more
+and print their mean, so that scripts/bench can time several processes in turns.
 The model is small on purpose: the host's launches then set the pace, and they are what cuota slows.
 """
 
@@ -32,4 +33,7 @@ def step_ms() -> float:
 
 
 times = [step_ms() for _ in range(WARM_UP + STEPS)]
-print(json.dumps({"step_ms": statistics.median(times[WARM_UP:])}))
+print(json.dumps({"step_ms": statistics.median(times[WARM_UP:])}), flush=True)
+for line in sys.stdin:
+    mean = statistics.mean(step_ms() for _ in range(int(line)))
+    print(json.dumps({"step_ms": mean}), flush=True)

@@ -11,6 +11,12 @@ from harness.machine import COMMAND, ROOT, Machine, Outcome
 VENV = ROOT / "target/frameworks-venv"
 PYTHON = VENV / "bin/python"
 PROGRAMS = Path(__file__).with_name("programs")
+# The values of PYTORCH_CUDA_ALLOC_CONF.
+ALLOCATORS = {
+    "default": None,
+    "expandable": "expandable_segments:True",
+    "async": "backend:cudaMallocAsync",
+}
 
 
 def installed(path: str) -> Path:

@@ -7,17 +7,12 @@ import re
 
 import pytest
 
-from frameworks.support import account, installed, run_simulated
+from frameworks.support import ALLOCATORS, account, installed, run_simulated
 from harness.machine import GIB, MIB, Machine
 
 pytestmark = pytest.mark.frameworks
 
 LIMIT = 2 * GIB
-ALLOCATORS = {
-    "default": None,
-    "expandable": "expandable_segments:True",
-    "async": "backend:cudaMallocAsync",
-}
 SCENARIOS = [
     "totals",
     "training",

@@ -19,6 +19,8 @@ RELEASE = ROOT / "target/release"
 SHIM = RELEASE / "libcuota.so"
 COMMAND = RELEASE / "cuota"
 SIMULATOR = RELEASE / "sim"
+# What `cuota run --sim` preloads, so that a framework does not load its own copies.
+SIMULATED_TOOLKIT = "libcudart.so.13:libcublas.so.13:libcublasLt.so.13:libcudnn.so.9"
 C_BUILD = ROOT / "target/c-tests"
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30

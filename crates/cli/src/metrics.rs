@@ -63,6 +63,8 @@ const PROCESS: &[Family<Process>] = &[
     ("held_bytes", "What the process is charged, with its cache and contexts.", |it| bytes(it.held_bytes)),
     ("live_bytes", "What the process holds, less its cache.", |it| bytes(it.live_bytes)),
     ("cached_bytes", "Memory kept for reuse.", |it| bytes(it.cached_bytes)),
+    ("tensor_bytes", "The live memory that frameworks use.", |it| bytes(it.tensor_bytes)),
+    ("framework_cached_bytes", "The live memory that frameworks keep for reuse.", |it| bytes(it.framework_cached_bytes)),
     ("peak_bytes", "The most that the process has held.", |it| bytes(it.peak_bytes)),
     ("limit_bytes", "The process's own limit.", |it| bytes(it.limit_bytes)),
     ("idle_seconds", "Time since the process last used the GPU.", |it| it.idle_seconds),

@@ -46,6 +46,9 @@ settings! {
     pool: PoolMode = PoolMode::default(), "CUOTA_POOL" => PoolMode::from_str;
     free: FreeMode = FreeMode::default(), "CUOTA_FREE" => FreeMode::from_str;
     idle_trim: Duration = Duration::from_secs(1), "CUOTA_IDLE_TRIM" => parse::duration;
+    /// Cache providers are called, and cuota's own are started in a Python program.
+    frameworks: bool = true, "CUOTA_FRAMEWORKS" => parse::switch;
+    framework_idle: Option<Duration> = Some(Duration::from_secs(60)), "CUOTA_FRAMEWORK_IDLE" => parse::optional_duration;
     charge_managed: bool = true, "CUOTA_MANAGED" => |it| parse::choice(it, &[("charge", true), ("ignore", false)]);
     /// A context is charged this much where it cannot be measured.
     context_size: Option<Bytes> = None, "CUOTA_CONTEXT_SIZE" => parse::size;

@@ -219,9 +219,9 @@ impl Gate {
         self.state.load(Acquire) & blocker as u32 != 0
     }
 
-    /// A number that changes whenever a thread other than `except` enters or leaves.
-    pub fn traffic(&self, except: &Thread) -> u64 {
-        self.crossings(|other| other.number != except.number)
+    /// A number that changes whenever a thread that is not in `except` enters or leaves.
+    pub fn traffic(&self, except: &[&Thread]) -> u64 {
+        self.crossings(|other| except.iter().all(|it| it.number != other.number))
     }
 
     fn crossings(&self, counts: impl Fn(&Thread) -> bool) -> u64 {

@@ -1,7 +1,7 @@
 //! Reading the ledger, and sending requests, without being a member.
 
 use crate::error::Result;
-use crate::format::{Audience, MemberId, Request};
+use crate::format::{Audience, COMMAND, MemberId, Request};
 use crate::os::{self, Backoff, locked, process::Pids};
 use crate::replica::{Neighbour, OtherAccount, OwnRecords, Peer, Replica, Sweep, View};
 use crate::request::{Address, OpenRequest};
@@ -137,15 +137,12 @@ impl Observer {
         else {
             return Ok(Vec::new());
         };
-        let (sender, (addresses, mut answers)) = (
-            replica.own.member.id,
-            recipients(&replica, &audience, request),
-        );
+        let (addresses, mut answers) = recipients(&replica, &audience, request);
         drop(replica);
         if answers.is_empty() {
             return Ok(answers);
         }
-        let mut request = OpenRequest::post(&state, &state.own_dir()?, sender, audience, request)?;
+        let mut request = OpenRequest::post(&state, &state.own_dir()?, COMMAND, audience, request)?;
         let (start, mut backoff) = (os::now(), Backoff::default());
         let is_awaited = |answer: &Answer| answer.outcome == Outcome::NoAnswer;
         loop {

@@ -7,6 +7,7 @@ pub mod estimate;
 pub mod floor;
 pub mod groups;
 pub mod pressure;
+pub mod providers;
 pub mod reclaim;
 pub mod residence;
 mod underflow;

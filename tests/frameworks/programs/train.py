@@ -17,11 +17,18 @@ def language_model() -> nn.Module:
     )
 
 
-def train(steps: int, batch: int) -> None:
+def prepare() -> tuple[nn.Module, torch.optim.Optimizer]:
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = language_model()
-    optimizer = torch.optim.AdamW(model.parameters())
+    return model, torch.optim.AdamW(model.parameters())
+
+
+def train(steps: int, batch: int) -> None:
+    fit(*prepare(), steps, batch)
+
+
+def fit(model: nn.Module, optimizer: torch.optim.Optimizer, steps: int, batch: int) -> None:
     for step in range(steps):
         tokens = torch.randint(VOCABULARY, (batch, 129 + 16 * step)).cuda()
         logits = model(tokens[:, :-1])

@@ -10,7 +10,7 @@ use crate::output::{self, BAD, DOUBTFUL, GOOD};
 use crate::{library, words};
 use anstyle::Style;
 use cuota_config::{Limit, Settings, printable};
-use cuota_ledger::Job;
+use cuota_ledger::{Job, MemberReport};
 use cuota_policy::Bytes;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -53,6 +53,9 @@ impl Args {
         };
         for warning in about_jobs(&job, &devices) {
             note("jobs", &warning)?;
+        }
+        for warning in about_frameworks(&job) {
+            note("caches", &warning)?;
         }
         print_check("limit", trial(&settings, &library, &job, &devices))?.ok_or_else(Error::silent)
     }
@@ -134,6 +137,26 @@ fn about_jobs(job: &Job, devices: &Devices) -> Vec<String> {
         .into_iter()
         .map(|escape| escape.message)
         .chain(taken)
+        .collect()
+}
+
+/// Names the processes with a cache that cuota cannot ask for.
+fn about_frameworks(job: &Job) -> Vec<String> {
+    let warning = |member: &MemberReport| {
+        let mut problems = member
+            .accounts
+            .iter()
+            .map(|it| it.usage.framework_problem.as_str());
+        let name = problems.find(|name| !name.is_empty())?;
+        let who = words::process(&member.command, member.pid, Some(member.user));
+        Some(format!(
+            "{who}: the cache of {name} is left alone; with CUOTA_LOG=1 the program says why"
+        ))
+    };
+    job.snapshot(&[])
+        .members
+        .iter()
+        .filter_map(warning)
         .collect()
 }
 

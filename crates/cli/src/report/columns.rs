@@ -53,6 +53,15 @@ const PROCESSES: &[Field<Process>] = &[
 ];
 
 #[rustfmt::skip]
+const FRAMEWORKS: &[Field<Process>] = &[
+    (figure("PID", 0), |it| or_dash(it.who.pid)),
+    (text("GPU", 2), |it| it.at.label()),
+    (figure("TENSORS", 0), |it| or_dash(it.tensor_bytes)),
+    (figure("CACHE", 0), |it| or_dash(it.framework_cached_bytes)),
+    (text("LEFT ALONE", 1), |it| or_dash(it.framework_problem.as_ref())),
+];
+
+#[rustfmt::skip]
 const MOVABLE: &[Field<Process>] = &[
     (figure("PID", 0), |it| or_dash(it.who.pid)),
     (text("GPU", 3), |it| it.at.label()),
@@ -112,9 +121,12 @@ pub fn sections(report: &Report) -> Vec<(&'static str, Table)> {
     started.retain(|group| !waiting.iter().any(|path| group.name.ends_with(*path)));
     let is_movable = |process: &&Process| process.pool == PoolMode::Movable;
     let movable = report.processes.iter().filter(is_movable);
+    let has_framework = |it: &&Process| it.tensor_bytes.is_some() || it.framework_problem.is_some();
+    let frameworks = report.processes.iter().filter(has_framework);
     let mut sections = vec![
         ("Groups", groups(&started, is_in_use, indented_name)),
         ("Processes", Table::of(PROCESSES, &report.processes)),
+        ("Frameworks", Table::of(FRAMEWORKS, frameworks)),
         ("Movable memory", Table::of(MOVABLE, movable)),
         ("Outside cuota", Table::of(OUTSIDE, &report.outside)),
         ("Queue", Table::of(QUEUE, &report.queue)),

@@ -133,6 +133,10 @@ impl Source {
             held_bytes: account.held,
             live_bytes: usage.live,
             cached_bytes: usage.cached,
+            tensor_bytes: usage.framework.map(|it| it.tensors),
+            framework_cached_bytes: usage.framework.map(|it| it.cached),
+            framework_problem: Some(usage.framework_problem.as_str().to_owned())
+                .filter(|name| !name.is_empty()),
             peak_bytes: usage.peak.max(account.held),
             limit_bytes: usage.limit,
             idle_seconds: usage.last_active.map(seconds_since),

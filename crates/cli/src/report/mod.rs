@@ -107,6 +107,11 @@ pub struct Process {
     pub held_bytes: Bytes,
     pub live_bytes: Bytes,
     pub cached_bytes: Bytes,
+    /// The parts of `live_bytes` that frameworks use and that they keep. `None` without a framework.
+    pub tensor_bytes: Option<Bytes>,
+    pub framework_cached_bytes: Option<Bytes>,
+    /// Names a framework whose cache cannot be asked for.
+    pub framework_problem: Option<String>,
     pub peak_bytes: Bytes,
     pub limit_bytes: Option<Bytes>,
     pub idle_seconds: Option<f64>,

@@ -93,16 +93,26 @@ impl<'a> ExitReport<'a> {
             let driver_calls = words::count(history.driver_calls, "driver call");
             let saved = history.calls_served.saturating_sub(history.driver_calls);
             lines.push(format!("{peak}, {refusals}\n  {calls} to allocate or free took {driver_calls}: {saved} saved"));
+            let need = history.need;
+            if history.sufficient_limit() < history.peak {
+                lines.push(format!(
+                    "  it needs {} for tensors, {} for the rest and a margin of {}; the peak includes its framework's cache",
+                    need.tensors, need.rest, need.margin()
+                ));
+            }
         }
         let histories = || self.totals.iter().map(|(_, history)| history);
-        let peak = histories().map(|history| history.peak.0).max();
-        let peak_mib = peak.unwrap_or(0).div_ceil(Bytes::mib(1).0);
-        lines.push(match histories().any(|history| history.refusals > 0) {
+        let limit = histories().map(|it| it.sufficient_limit().0).max();
+        let limit_mib = limit.unwrap_or(0).div_ceil(Bytes::mib(1).0);
+        // A framework that is refused drops its cache and tries again, which says nothing of its need.
+        let has_recovered = |it: &History| self.status.success() && it.sufficient_limit() < it.peak;
+        let was_short = |history: &History| history.refusals > 0 && !has_recovered(history);
+        lines.push(match histories().any(was_short) {
             true => "it was refused memory, so it may need more than its peak".into(),
             false if !self.findings.escaped.is_empty() => {
                 "a process of the job ran outside the limit, so it needs more than its peak".into()
             }
-            false => format!("this run would fit in --max {peak_mib}MiB"),
+            false => format!("this run would fit in --max {limit_mib}MiB"),
         });
         output::say(lines.join("\n"));
     }

@@ -64,7 +64,7 @@ impl Headroom {
             .filter(|member| refusal.group.covers(member.user, &member.group))
             .flat_map(|member| &member.accounts)
             .filter(|account| account.device == refusal.device.id)
-            .map(|account| account.usage.cached)
+            .map(|account| account.usage.all_cached())
             .sum()
     }
 

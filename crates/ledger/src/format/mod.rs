@@ -6,11 +6,14 @@ pub use usage::{Relocation, ShortName, Usage};
 
 use crate::os::process::ProcessId;
 use cuota_config::{GroupKey, GroupPath, Limit, Uid};
-use cuota_policy::{Bytes, DeviceId};
+use cuota_policy::{Bytes, DeviceId, providers::Need};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// A random number that stands for one member for its whole life.
 pub type MemberId = u64;
+
+/// The sender of a request that a person made with the command.
+pub const COMMAND: MemberId = 0;
 
 /// The start of `accounts`: eight bytes of signature, and the format's version.
 pub const HEADER: &[u8; 12] = b"cuota-db\x01\0\0\0";
@@ -106,6 +109,8 @@ pub struct HistoryRecord {
     pub calls_served: u64,
     pub driver_calls: u64,
     pub levels: Vec<HistoryLevel>,
+    /// The most that one of its writers needed. It is zero if the last was of the first release.
+    pub need: Need,
 }
 
 /// What a member saw of one of the groups that it is in.

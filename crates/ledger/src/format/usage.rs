@@ -2,6 +2,7 @@
 //! append to [`Usage`], with types whose zero bytes mean "nothing".
 
 use cuota_config::PoolMode;
+use cuota_policy::providers::{CacheUse, Need};
 use cuota_policy::{Bytes, pressure::Pressure};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
@@ -39,9 +40,20 @@ pub struct Usage {
     pub context_size: Bytes,
     /// The wall clock's time of boot when this was written. The ledger fills it in.
     pub boot_time_ms: u64,
+    /// The part of `live` that cache providers account for, if there is one.
+    pub framework: Option<CacheUse>,
+    /// The most that the process has needed, where `peak` is the most that it has held.
+    pub need: Need,
+    /// Names a framework whose cache cannot be asked for.
+    pub framework_problem: ShortName,
 }
 
 impl Usage {
+    /// cuota's own cache and the frameworks'.
+    pub fn all_cached(&self) -> Bytes {
+        self.cached + self.framework.unwrap_or_default().cached
+    }
+
     /// Moves `last_active` by as much as the wall clock has been stepped since this was written.
     pub(crate) fn follow_clock(&mut self, boot_time_ms: u64) {
         let step = Duration::from_millis(boot_time_ms.abs_diff(self.boot_time_ms));

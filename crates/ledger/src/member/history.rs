@@ -8,6 +8,7 @@ use crate::replica::{Replica, Sweep};
 use crate::storage::lock::SlotLock;
 use crate::storage::table::{self, MAX_SLOT};
 use cuota_config::{DeviceInfo, GroupKey, GroupPath};
+use cuota_policy::{Bytes, providers::Need};
 
 /// Past this many records, the oldest is reused.
 const KEPT: usize = 2048;
@@ -15,6 +16,10 @@ const KEPT: usize = 2048;
 pub struct HistoryWriter {
     lock: SlotLock,
     record: HistoryRecord,
+    /// What the record's earlier writers needed.
+    earlier_need: Need,
+    /// What this process last said that it needed, and its peak at that time.
+    published: (Need, Bytes),
 }
 
 impl HistoryWriter {
@@ -48,7 +53,29 @@ impl HistoryWriter {
             ..earlier.filter(is_same).unwrap_or_default()
         };
         lock.write(&dir, &record)?;
-        Ok(Self { lock, record })
+        // A writer of the first release has left no need, so its peak stands in.
+        let rest = record
+            .levels
+            .iter()
+            .max_by_key(|it| (it.depth, it.is_owned));
+        let earlier_need = match rest.filter(|_| record.need == Need::default()) {
+            Some(level) => Need::without_tensors(level.peak),
+            None => record.need,
+        };
+        Ok(Self {
+            lock,
+            record,
+            earlier_need,
+            published: Default::default(),
+        })
+    }
+
+    /// The process may end before it publishes again, so all that it has grown by since counts as needed.
+    fn update_need(&mut self, peak: Bytes) {
+        let (mut need, published_peak) = self.published;
+        need.rest += peak - published_peak;
+        self.published = (need, peak.max(published_peak));
+        self.record.need = std::cmp::max_by_key(self.earlier_need, need, |it| it.limit());
     }
 
     /// Ignores errors: history is not worth failing a charge for.
@@ -71,7 +98,9 @@ impl HistoryWriter {
     pub fn count_calls(&mut self, registration: &Registration, earlier: &Usage, now: &Usage) {
         let served = now.calls_served.saturating_sub(earlier.calls_served);
         let driver = now.driver_calls.saturating_sub(earlier.driver_calls);
-        if served > 0 || driver > 0 {
+        if served > 0 || driver > 0 || now.need != earlier.need {
+            self.published = (now.need, now.peak);
+            self.update_need(now.peak);
             self.record.calls_served = self.record.calls_served.saturating_add(served);
             self.record.driver_calls = self.record.driver_calls.saturating_add(driver);
             self.save(registration);
@@ -108,6 +137,11 @@ impl HistoryWriter {
                 let level = self.level(&replica.layout.nodes[node].key);
                 level.peak = level.peak.max(held);
             }
+            let own = replica
+                .own
+                .index_of(device)
+                .map(|at| replica.own.accounts[at]);
+            self.update_need(own.map_or(Bytes::ZERO, |it| it.held - it.unconfirmed));
             self.save(registration);
         }
     }

@@ -14,6 +14,9 @@ use std::time::{Duration, Instant};
 /// How long a neighbour may show no progress. With the wait for a stalled claim, it is under two seconds.
 const REPLY_TIMEOUT: Duration = Duration::from_millis(1300);
 
+/// How long a neighbour that shows progress may take over its frameworks' caches.
+const FRAMEWORK_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// How far neighbours that keep giving memory back can put off a deadline.
 const LONGEST_EXTENSION: Duration = Duration::from_secs(60);
 
@@ -72,7 +75,8 @@ impl Member {
     /// to drop their caches and then to compact. `true` if any of them has given something back.
     ///
     /// Returns when all have replied, when the refused charge would fit, or at the deadline, which
-    /// is at most 1.3 s away. Until `wanted` has come back, each step towards it grants that long again.
+    /// is at most 1.3 s away, or 5 s where a framework has to be asked. Until `wanted` has come back,
+    /// each step towards it grants 1.3 s again.
     /// A member that lets the deadline pass is not waited for again until it shows that it is running.
     pub fn ask_neighbours(
         &self,
@@ -83,6 +87,9 @@ impl Member {
     ) -> bool {
         let deadline = deadline.min(os::now() + REPLY_TIMEOUT);
         Reclaim::new(self, id, refusal, wanted, deadline).is_some_and(|mut reclaim| {
+            if reclaim.involves_a_framework() {
+                reclaim.deadline = os::now() + FRAMEWORK_TIMEOUT;
+            }
             // What a member last published of its cache may be out of date, so all with memory are asked.
             reclaim.ask_all(Request::Trim, |_| true);
             let mut reader = UsageReader::default();
@@ -147,6 +154,14 @@ impl<'a> Reclaim<'a> {
             && !other.member.is_job
             && other.account.held > Bytes::ZERO
             && other.is_in(&self.group)
+    }
+
+    fn involves_a_framework(&self) -> bool {
+        let mut reader = UsageReader::default();
+        self.member.lock().is_some_and(|inner| {
+            let mut helpers = inner.replica.others().filter(|it| self.can_help(it));
+            helpers.any(|other| reader.of(&other).usage.framework.is_some())
+        })
     }
 
     fn holdings(&self, inner: &Inner) -> Amounts {

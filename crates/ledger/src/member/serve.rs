@@ -1,7 +1,7 @@
 //! Receiving requests and replying to them.
 
 use super::{Inner, Member};
-use crate::format::{Audience, Record, Replies, Request, RequestRecord};
+use crate::format::{Audience, COMMAND, Record, Replies, Request, RequestRecord};
 use crate::os::{self, locked};
 use crate::replica::Sweep;
 use crate::storage::{UserDir, lock, table};
@@ -23,6 +23,11 @@ fn is_eviction(record: &RequestRecord) -> bool {
 impl Requests {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether a person has asked, rather than only neighbours.
+    pub fn includes_a_command(&self) -> bool {
+        self.0.iter().any(|(record, _)| record.sender == COMMAND)
     }
 
     /// Calls `carry_out` for each request, and replies with its result. A request that it never

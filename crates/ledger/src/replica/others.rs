@@ -40,6 +40,8 @@ pub struct Neighbour {
     pub group: GroupPath,
     pub command: String,
     pub held: Bytes,
+    /// The part of `held` that is cache, cuota's or a framework's.
+    pub cached: Bytes,
     /// What it reserved, if it is a `cuota run`.
     pub reserved: Bytes,
 }
@@ -65,9 +67,11 @@ impl fmt::Display for Neighbour {
         } else {
             "holds"
         };
-        f.write_str(&printable(&format!(
-            "{command} ({details}) {verb} {amount}"
-        )))
+        let mut text = format!("{command} ({details}) {verb} {amount}");
+        if self.cached > Bytes::ZERO {
+            text += &format!(" ({} in use)", self.held - self.cached);
+        }
+        f.write_str(&printable(&text))
     }
 }
 
@@ -169,6 +173,7 @@ impl Replica {
     /// Largest first.
     pub fn neighbours(&self, device: &DeviceInfo) -> Vec<Neighbour> {
         let (pids, mut neighbours) = (Pids::default(), Vec::new());
+        let mut reader = UsageReader::default();
         for other in self
             .others()
             .filter(|other| other.device == Some(device.id))
@@ -189,6 +194,7 @@ impl Replica {
                     group: member.group.clone(),
                     command: member.command.clone(),
                     held,
+                    cached: reader.of(&other).usage.all_cached(),
                     reserved,
                 });
             }

@@ -9,7 +9,7 @@ use crate::os::{self, process::Pids};
 use crate::replica::{Replica, UsageReader};
 use crate::storage::table;
 use cuota_config::{DeviceInfo, GroupKey, GroupLimits, GroupPath, Uid};
-use cuota_policy::{Bytes, DeviceId};
+use cuota_policy::{Bytes, DeviceId, providers::Need};
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
@@ -70,6 +70,8 @@ pub struct History {
     pub refused: u64,
     pub calls_served: u64,
     pub driver_calls: u64,
+    /// The sum over processes that ran side by side.
+    pub need: Need,
 }
 
 #[derive(Clone, Debug)]
@@ -160,6 +162,14 @@ pub(crate) fn histories(replica: &Replica) -> Histories {
 }
 
 impl History {
+    /// The limit that the same work would run in: less than the peak where frameworks have kept a cache.
+    pub fn sufficient_limit(&self) -> Bytes {
+        match self.need.tensors {
+            Bytes::ZERO => self.peak,
+            _ => self.peak.min(self.need.limit()),
+        }
+    }
+
     /// `level` is the group's `is_owned` and `depth`.
     fn add(&mut self, record: &HistoryRecord, level: (bool, u8)) {
         self.refusals = self.refusals.saturating_add(record.refusals);
@@ -171,6 +181,11 @@ impl History {
             .find(|it| (it.is_owned, it.depth) == level)
         {
             self.peak = self.peak.max(level.peak);
+            self.need.tensors += record.need.tensors;
+            self.need.rest += match record.need == Need::default() {
+                true => level.peak,
+                false => record.need.rest,
+            };
             self.refused = self.refused.saturating_add(level.refused);
         }
     }

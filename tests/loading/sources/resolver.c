@@ -8,7 +8,7 @@ static int absent(void) {
 
 static int (*resolve(void))(void) {
     void *found = dlsym(RTLD_DEFAULT, "no_such_function");
-    return found ? found : absent;
+    return found ? found : (void *)absent;
 }
 
 static int chosen(void) __attribute__((ifunc("resolve")));

@@ -72,6 +72,8 @@ typedef struct cuota_provider_usage_t {
   // either is unknown.
   uint64_t peak_in_use;
   uint64_t peak_held;
+  // The most cache that has lain between blocks in use, where a release cannot reach it.
+  uint64_t peak_gaps;
 } cuota_provider_usage_t;
 
 // Fills in `usage`, which starts as zeros, and returns 0. Any other result means that there is nothing to say.
@@ -125,8 +127,9 @@ int cuota_resume(void);
 // Registers a cache that the program keeps for itself, so that cuota can show it and ask for it back.
 //
 // A thread of cuota's calls the two functions, one call at a time, with a context of the device current.
-// They may call the driver, and must not throw. No call begins during a stream capture, and a capture
-// waits up to five seconds for a release that is under way. With CUOTA_FRAMEWORKS=off they are never called.
+// They may call the driver, where their cuMemFree does not wait, and must not throw. No call begins
+// during a stream capture, and a capture waits up to five seconds for a release that is under way.
+// With CUOTA_FRAMEWORKS=off they are never called.
 //
 // # Safety
 // The functions and `data` stay valid until cuota_unregister_provider has succeeded. `id`, which

@@ -28,6 +28,8 @@ pub fn free(addr: u64) -> Option<Status> {
     let local = tls::local();
     if local.is_in_driver() {
         return nested_free(addr);
+    } else if local.is_ours.get() {
+        return None;
     }
     let (heap, thread) = (state::fast_path()?, local.known_thread()?);
     let context = current_context()?;

@@ -23,6 +23,8 @@ pub struct cuota_provider_usage_t {
     /// either is unknown.
     pub peak_in_use: u64,
     pub peak_held: u64,
+    /// The most cache that has lain between blocks in use, where a release cannot reach it.
+    pub peak_gaps: u64,
 }
 
 /// Fills in `usage`, which starts as zeros, and returns 0. Any other result means that there is nothing to say.
@@ -58,6 +60,7 @@ impl Provider for Callbacks {
             },
             peak_tensors: Bytes(usage.peak_in_use),
             peak_held: Bytes(usage.peak_held),
+            peak_gaps: Bytes(usage.peak_gaps),
         })
     }
 
@@ -73,8 +76,9 @@ impl Provider for Callbacks {
 /// Registers a cache that the program keeps for itself, so that cuota can show it and ask for it back.
 ///
 /// A thread of cuota's calls the two functions, one call at a time, with a context of the device current.
-/// They may call the driver, and must not throw. No call begins during a stream capture, and a capture
-/// waits up to five seconds for a release that is under way. With CUOTA_FRAMEWORKS=off they are never called.
+/// They may call the driver, where their cuMemFree does not wait, and must not throw. No call begins
+/// during a stream capture, and a capture waits up to five seconds for a release that is under way.
+/// With CUOTA_FRAMEWORKS=off they are never called.
 ///
 /// # Safety
 /// The functions and `data` stay valid until cuota_unregister_provider has succeeded. `id`, which

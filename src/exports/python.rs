@@ -25,6 +25,9 @@ const FILE_INPUT: c_int = 257;
 /// How long the main thread waits for the file to be evaluated.
 const START_TIMEOUT: Duration = Duration::from_secs(2);
 
+const MEASURE_ATTEMPTS: u32 = 20;
+const MEASURE_PAUSE: Duration = Duration::from_millis(10);
+
 type Object = *mut c_void;
 
 macro_rules! python {
@@ -53,6 +56,7 @@ python! {
     Py_GetVersion: fn() -> *const c_char;
     Py_AddPendingCall: fn(extern "C" fn(*mut c_void) -> c_int, *mut c_void) -> c_int;
     PyGILState_Ensure: fn() -> c_int;
+    PyGILState_Release: fn(c_int);
     PyEval_SaveThread: fn() -> *mut c_void;
     PyEval_RestoreThread: fn(*mut c_void);
     PyEval_GetBuiltins: fn() -> Object;
@@ -63,7 +67,12 @@ python! {
     PyErr_Clear: fn();
 }
 
+type Switch = unsafe extern "C" fn() -> c_int;
+type Measure = unsafe extern "C-unwind" fn(*mut c_void, c_int, *mut c_void) -> c_int;
+
 static PYTHON: OnceLock<Python> = OnceLock::new();
+/// `PyGC_Disable` and `PyGC_Enable`, which CPython 3.9 lacks.
+static COLLECTOR: OnceLock<[Switch; 2]> = OnceLock::new();
 static IS_EVALUATED: AtomicBool = AtomicBool::new(false);
 
 /// Call this once, from `cuInit`. It does nothing in a program without Python.
@@ -72,6 +81,11 @@ pub fn start(shim: &'static Shim) {
         return;
     };
     let python = PYTHON.get_or_init(|| python);
+    if let [Some(disable), Some(enable)] = [c"PyGC_Disable", c"PyGC_Enable"].map(dl::first) {
+        // SAFETY: this is the functions' signature in the stable ABI.
+        let switch = |function| unsafe { std::mem::transmute::<Function, Switch>(function) };
+        COLLECTOR.get_or_init(|| [disable, enable].map(switch));
+    }
     // SAFETY: these two need neither the GIL nor an interpreter, and the version is a static C string.
     let (is_running, version) = unsafe {
         let version = CStr::from_ptr((python.Py_GetVersion)());
@@ -112,6 +126,7 @@ fn source() -> CString {
         cuota_unregister_provider as *const (),
         report_problem as *const (),
         may_release as *const (),
+        measure_with as *const (),
     ];
     let addresses = addresses.map(<*const ()>::addr);
     CString::new(format!("{SOURCE}\nstart(*{addresses:?})\n")).unwrap_or_default()
@@ -130,12 +145,68 @@ fn evaluate(python: &Python, source: &CStr) -> bool {
             && (python.PyDict_SetItemString)(globals, c"__builtins__".as_ptr(), builtins) == 0;
         let has_run = has_globals && {
             let code = (python.Py_CompileString)(source.as_ptr(), c"<cuota>".as_ptr(), FILE_INPUT);
-            !code.is_null() && !(python.PyEval_EvalCode)(code, globals, globals).is_null()
+            let run = || (python.PyEval_EvalCode)(code, globals, globals);
+            !code.is_null() && !without_collection(run).is_null()
         };
         (python.PyErr_Clear)();
         (python.PyEval_SaveThread)();
         has_run
     }
+}
+
+/// A garbage collection here would run the program's finalisers on cuota's thread, which Tcl's, for
+/// one, answer by aborting.
+///
+/// # Safety
+/// The thread holds the GIL.
+unsafe fn without_collection<T: Copy>(work: impl FnOnce() -> T + Copy) -> T {
+    let Some([disable, enable]) = COLLECTOR.get() else {
+        return work();
+    };
+    // SAFETY: the caller's promise.
+    let was_enabled = unsafe { disable() } != 0;
+    let result = work();
+    if was_enabled {
+        // SAFETY: the caller's promise.
+        unsafe { enable() };
+    }
+    result
+}
+
+/// The `measure` of every Python provider. Its `data` is the module's own callback.
+///
+/// A thread that waits in an allocation or a free holds its framework's lock. To wait for that lock
+/// with the GIL would stop the whole program, so the callback is called only when there is no such thread.
+///
+/// # Safety
+/// The arguments are as for `cuota_measure_fn`, and the interpreter is running.
+unsafe extern "C-unwind" fn measure_with(
+    callback: Measure,
+    device: c_int,
+    usage: *mut c_void,
+) -> c_int {
+    let (Some(python), Some(shim)) = (PYTHON.get(), state::shim()) else {
+        return 1;
+    };
+    let is_lock_free = || !shim.gate.is_any_waiting() && !shim.providers.is_any_short();
+    for _attempt in 0..MEASURE_ATTEMPTS {
+        // SAFETY: the caller's promise, and the GIL is held between the first call and the last.
+        let result = unsafe {
+            let state = (python.PyGILState_Ensure)();
+            let measure = || callback(std::ptr::null_mut(), device, usage);
+            let mut result = None;
+            if is_lock_free() {
+                result = Some(without_collection(measure));
+            }
+            (python.PyGILState_Release)(state);
+            result
+        };
+        match result {
+            Some(result) => return result,
+            None => std::thread::sleep(MEASURE_PAUSE),
+        }
+    }
+    1
 }
 
 extern "C" fn await_evaluation(_: *mut c_void) -> c_int {

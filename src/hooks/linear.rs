@@ -1,6 +1,7 @@
 //! `cuMemAlloc` and the frees: served from the pool wherever that cannot be told from the driver.
 
 use super::{Call, capture, direct, rejected};
+use crate::process::tls;
 use cuota_driver::abi::{CuStream, Outcome, Ptr};
 use cuota_driver::cuda::NOWHERE;
 use cuota_driver::{cuda, real};
@@ -40,7 +41,13 @@ pub fn free(call: &Call, addr: u64) -> Outcome {
         {
             cuda::within(owner.handle, capture::check_unsafe_call)?;
         }
-        match heap.free(call.thread, current, DeviceAddr(addr), FreeMode::Sync)? {
+        // A cache provider frees with its framework's lock held. The work that it would wait for may
+        // itself be waiting for the program's next allocation.
+        let mode = match tls::local().is_ours.get() {
+            true => FreeMode::Async,
+            false => FreeMode::Sync,
+        };
+        match heap.free(call.thread, current, DeviceAddr(addr), mode)? {
             Freed::Done => Ok(()),
             Freed::Invalid => rejected(real::cuMemFree_v2(NOWHERE)),
             Freed::Foreign => direct::free(call, addr, None),

@@ -5,8 +5,10 @@ use crate::accounts::Device;
 use crate::process;
 use crate::process::{log, message};
 use crate::shim::Shim;
+use crate::shim::providers::Provider;
 use cuota_driver::abi::CuContext;
 use cuota_driver::{cuda, real};
+use cuota_heap::Timeout;
 use cuota_policy::Bytes;
 pub use cuota_policy::providers::Occasion;
 use cuota_policy::providers::{self, Reading};
@@ -15,6 +17,7 @@ use std::time::{Duration, Instant};
 
 /// How long a request waits for the providers. It is less than a neighbour waits for the request.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(4);
+const WORK_TIMEOUT: Timeout = Timeout::of(Duration::from_secs(1));
 const HEARTBEAT: Duration = Duration::from_millis(250);
 
 /// Starts the thread unless it runs already. It calls `prepare` first.
@@ -108,20 +111,32 @@ fn visit(shim: &Shim, device: &Device, occasion: Occasion) -> bool {
         }
     }
     let live = before.min(live());
-    providers.with_caches(ordinal, |caches| caches.observe_process(live));
+    providers.with_caches(ordinal, |caches| {
+        caches.observe_process(live, device.totals().overhead)
+    });
     let (idle, idle_after) = (shim.accounts.idle(), shim.settings.framework_idle);
     measured.retain(|id| {
         providers.with_caches(ordinal, |caches| {
             caches.should_release(*id, occasion, idle, idle_after, now(shim))
         })
     });
-    // A long kernel is no traffic, but it is work, and a release would stall the program behind it.
-    let is_at_rest = || shim.heap.await_work(shim.thread(), ordinal, IDLE_TIMEOUT);
-    if measured.is_empty() || occasion == Occasion::Routine && !is_at_rest() {
-        return true;
-    }
-    let failed = measured.iter().filter(|id| !release(shim, **id, ordinal));
-    failed.count() == 0
+    let failed = || measured.iter().filter(|id| !release(shim, **id, device));
+    measured.is_empty() || is_at_rest(shim, occasion) && failed().count() == 0
+}
+
+/// A release may wait for the work of any device while it holds the framework's lock, so that work
+/// must have ended. Without a pool nothing can show that, and only a person may take the risk.
+fn is_at_rest(shim: &Shim, occasion: Occasion) -> bool {
+    let (began, timeout) = match occasion {
+        Occasion::Routine => (Instant::now(), IDLE_TIMEOUT),
+        _ => (Instant::now(), WORK_TIMEOUT),
+    };
+    let has_ended = |device: &Device| {
+        let timeout = timeout.remaining_since(began);
+        shim.heap.await_work(shim.thread(), device.ordinal, timeout)
+    };
+    (occasion == Occasion::Asked || !shim.accounts.contexts.any_unpooled())
+        && shim.accounts.devices().all(has_ended)
 }
 
 fn measure(shim: &Shim, id: u64, device: u32) -> Option<Reading> {
@@ -130,9 +145,14 @@ fn measure(shim: &Shim, id: u64, device: u32) -> Option<Reading> {
         .call(id, false, may_call, |provider| provider.measure(device))?
 }
 
-fn release(shim: &Shim, id: u64, device: u32) -> bool {
-    let (providers, may_call) = (&shim.providers, || may_call(shim));
-    let has_released = providers.call(id, true, may_call, |it| it.release(device)) == Some(true);
+fn release(shim: &Shim, id: u64, on: &Device) -> bool {
+    let (providers, may_call, device) = (&shim.providers, || may_call(shim), on.ordinal);
+    let release = |provider: &dyn Provider| {
+        let has_released = provider.release(device);
+        on.trim_reserves();
+        has_released
+    };
+    let has_released = providers.call(id, true, may_call, release) == Some(true);
     let reading = has_released.then(|| measure(shim, id, device)).flatten();
     let released = reading.and_then(|reading| {
         providers.with_cache_of(id, device, |it| it.observe_release(id, reading, now(shim)))

@@ -54,9 +54,18 @@ impl Shim {
         if !accounts.contexts.remove(context) {
             return;
         }
-        if let Some(pool) = context.pool {
-            let served = self.heap.close(pool);
-            context.device.activity.counts().ended.merge(&served);
+        let served = context.pool.map(|pool| self.heap.close(pool));
+        if let Some(served) = &served {
+            context.device.activity.counts().ended.merge(served);
+        }
+        // Frameworks use the primary context. Green contexts own no memory.
+        let may_be_a_frameworks = match context.origin {
+            Origin::Primary => true,
+            Origin::Green(_) => false,
+            _ => accounts.contexts.primary(context.device.ordinal).is_none(),
+        };
+        if may_be_a_frameworks && served.is_none_or(|served| served.live.0 > 0) {
+            self.providers.distrust_all();
         }
         accounts
             .trace

@@ -36,6 +36,8 @@ pub struct Providers {
 struct State {
     registered: BTreeMap<u64, Arc<dyn Provider>>,
     last_id: u64,
+    /// Providers up to this id may hold pointers that went with their context.
+    last_stale_id: u64,
     /// By device.
     caches: BTreeMap<u32, Caches>,
     /// Names a cache that has to be left alone.
@@ -119,6 +121,16 @@ impl Providers {
 
     pub fn ids(&self) -> Vec<u64> {
         self.state.lock().registered.keys().copied().collect()
+    }
+
+    /// A context has ended with memory in it. A provider that freed such a pointer now might free
+    /// another's block at the same address.
+    pub fn distrust_all(&self) {
+        let mut state = self.state.lock();
+        state.last_stale_id = state.last_id;
+        if !state.registered.is_empty() {
+            state.problem = ShortName::new("a context that was reset");
+        }
     }
 
     pub fn report_problem(&self, name: &str) {
@@ -210,7 +222,7 @@ impl Providers {
     ) -> Option<T> {
         let mut state = self.state.lock();
         let provider = state.registered.get(&id).cloned()?;
-        (state.captures_beginning == 0 && may_call()).then_some(())?;
+        (id > state.last_stale_id && state.captures_beginning == 0 && may_call()).then_some(())?;
         state.call = Some(Call {
             provider: id,
             is_release,
@@ -236,6 +248,10 @@ impl Providers {
 
     pub fn is_capture_beginning(&self) -> bool {
         self.state.lock().captures_beginning > 0
+    }
+
+    pub fn is_any_short(&self) -> bool {
+        self.state.lock().threads_short > 0
     }
 
     /// Runs `ask`, which waits for the neighbours. They may be waiting for this process in turn.

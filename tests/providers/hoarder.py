@@ -6,8 +6,10 @@ The first argument is the module to stand in for. Real PyTorch is in tests/frame
 from __future__ import annotations
 
 import ctypes
+import gc
 import os
 import sys
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -57,6 +59,7 @@ class Hoarder(tenant.Tenant):
         held = self._in_use() + self._cached()
         return {
             "allocated_bytes": {"all": {"current": self.in_use, "peak": self.in_use}},
+            "inactive_split_bytes": {"all": {"peak": 0}},
             "reserved_bytes": {"all": {"current": held, "peak": held}},
         }
 
@@ -82,6 +85,21 @@ class Hoarder(tenant.Tenant):
         self.cache.append((self.blocks.pop(), int(mib) * tenant.MIB))
         self.pool.pools = (0,)
         return "ok"
+
+    def reset(self) -> object:
+        """Ends the context and starts another, without the framework's knowledge."""
+        tenant.must(tenant.cuda.cuDevicePrimaryCtxReset_v2(0))
+        super().__init__()
+        return "ok"
+
+    def collections(self) -> object:
+        """Whether a collection runs on cuota's thread, when every allocation is enough to start one."""
+        main, elsewhere = threading.get_ident(), []
+        gc.callbacks.append(lambda *_: elsewhere.append(threading.get_ident() != main))
+        gc.set_threshold(1)
+        for _ in range(20):
+            ctypes.CDLL(None).cuota_trim(None)
+        return f"{any(elsewhere)} {gc.isenabled()}"
 
     def version(self, version: str) -> object:
         self.module.__version__ = version

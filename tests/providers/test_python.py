@@ -140,6 +140,23 @@ def test_a_framework_that_raises_is_given_up_in_silence(cuota):
     assert hoarder.finish().ok().stderr == ""
 
 
+def test_nothing_is_released_after_the_context_has_been_reset(cuota):
+    hoarder = hoarding(cuota, "alloc 1")
+    assert [hoarder.do(step) for step in ("reset", "alloc 100", "alloc 600")] == ["ok"] * 3
+    cuota(f"trim {hoarder.pid}")
+    assert hoarder.do("calls").endswith(" 0")
+    assert hoarder.do("check") == "ok"
+    assert figure(cuota, hoarder, "framework_problem") == "a context that was reset"
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.13"])
+def test_measuring_runs_none_of_the_programs_finalisers(cuota, version):
+    hoarder = start(cuota, "tensor 100", python=python_of(version))
+    eventually(lambda: figure(cuota, hoarder, "tensor_bytes"))
+    assert hoarder.do("collections") == "False True"
+    assert int(hoarder.do("calls").split()[0]) > 20
+
+
 def test_a_slow_framework_is_waited_for(cuota):
     hoarding(cuota, "misbehave dawdle")
     cuota.tenant().take(700)

@@ -224,6 +224,12 @@ impl Gate {
         self.crossings(|other| except.iter().all(|it| it.number != other.number))
     }
 
+    /// Whether a thread is in a free that waits for the device.
+    pub fn is_any_waiting(&self) -> bool {
+        let threads = self.threads.lock();
+        threads.registered.iter().any(|it| it.waiting.load(Relaxed))
+    }
+
     fn crossings(&self, counts: impl Fn(&Thread) -> bool) -> u64 {
         let threads = self.threads.lock();
         let counted = threads.registered.iter().filter(|thread| counts(thread));

@@ -14,6 +14,9 @@ const MOST_DOUBLINGS: u32 = 6;
 /// A process that has not used the GPU for this long loses no speed by a release.
 const AT_REST: Duration = Duration::from_secs(2);
 
+/// The part of a job's margin that is fixed, and so the growth that its advice can overlook.
+const SLACK: Bytes = Bytes::mib(32);
+
 /// Why the providers are called. A later variant includes the earlier ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Occasion {
@@ -43,6 +46,8 @@ pub struct Reading {
     pub now: CacheUse,
     pub peak_tensors: Bytes,
     pub peak_held: Bytes,
+    /// The most cache that has lain between tensors, where no release can reach it.
+    pub peak_gaps: Bytes,
 }
 
 /// The most that a process or a job has needed on a device.
@@ -50,7 +55,7 @@ pub struct Reading {
 pub struct Need {
     /// The peak in tensors, or zero where no provider can tell it.
     pub tensors: Bytes,
-    /// Everything else but the providers' caches: contexts, code and other allocators.
+    /// Contexts, code, other allocators, and gaps between tensors that the margin does not cover.
     pub rest: Bytes,
 }
 
@@ -64,7 +69,7 @@ impl Need {
     pub fn margin(self) -> Bytes {
         match self.tensors {
             Bytes::ZERO => Bytes::ZERO,
-            tensors => tensors.scaled(1, 4) + Bytes::mib(32),
+            tensors => tensors.scaled(1, 4) + SLACK,
         }
     }
 
@@ -105,6 +110,11 @@ pub struct Caches {
     by_id: BTreeMap<u64, Cache>,
     /// The most that the process was seen to hold beside the providers that know their peaks.
     rest: Bytes,
+    /// What other allocators held when they were last seen to grow, and the most that the process can
+    /// have held then. Under a smaller limit they would have been refused: a framework drops its cache
+    /// only for itself.
+    others: Bytes,
+    held_when_others_grew: Bytes,
     peak_was_reset: bool,
 }
 
@@ -124,10 +134,15 @@ impl Caches {
     }
 
     /// `live` is what the process held, less cuota's own cache, when the providers were last read.
-    pub fn observe_process(&mut self, live: Bytes) {
-        let with_peaks = self.registered().filter(|it| it.peak_tensors > Bytes::ZERO);
-        let theirs: Bytes = with_peaks.map(|it| it.now.held()).sum();
-        self.rest = self.rest.max(live - theirs);
+    /// `overhead` is the part of it that is contexts and code.
+    pub fn observe_process(&mut self, live: Bytes, overhead: Bytes) {
+        let with_peaks = || self.registered().filter(|it| it.peak_tensors > Bytes::ZERO);
+        let rest = live - with_peaks().map(|it| it.now.held()).sum();
+        if rest - overhead > self.others + SLACK {
+            let theirs: Bytes = with_peaks().map(|it| it.peak_held).sum();
+            (self.others, self.held_when_others_grew) = (rest - overhead, theirs + rest);
+        }
+        self.rest = self.rest.max(rest);
     }
 
     /// `idle` is the time since the process last used the GPU, and `idle_after` is `CUOTA_FRAMEWORK_IDLE`.
@@ -203,9 +218,15 @@ impl Caches {
         if tensors == Bytes::ZERO || has_captured || self.peak_was_reset {
             return Need::without_tensors(peak);
         }
-        let held: Bytes = with_peaks.map(|it| it.peak_held).sum();
-        let rest = self.rest.max(peak - held);
-        Need { tensors, rest }
+        let beside_peak = peak - with_peaks.clone().map(|it| it.peak_held).sum();
+        let gaps: Bytes = with_peaks.map(|it| it.peak_gaps).sum();
+        let rest = self.rest.max(beside_peak) + (gaps - tensors.scaled(1, 4));
+        let need = Need { tensors, rest };
+        let has_grown_unseen = beside_peak > self.rest + SLACK;
+        match has_grown_unseen || self.held_when_others_grew > need.limit() {
+            true => Need::without_tensors(peak),
+            false => need,
+        }
     }
 }
 

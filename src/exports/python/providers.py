@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    # The fields of `cuota_provider_usage_t`. The last two may be left out.
+    # The fields of `cuota_provider_usage_t`. The peaks may be left out.
     Usage = tuple[int, ...]
 
 # A framework may raise for a moment, as when a capture is about to begin.
@@ -72,10 +72,14 @@ class PyTorch(Framework):
         stats = torch.cuda.memory_stats_as_nested_dict(device)
         tensors, held = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
         cached = max(held["current"] - tensors["current"], 0)
-        return tensors["current"], cached, tensors["peak"], held["peak"]
+        gaps = stats["inactive_split_bytes"]["all"]["peak"]
+        return tensors["current"], cached, tensors["peak"], held["peak"], gaps
 
     def release(self, torch: Any, device: int) -> None:
-        torch.cuda.empty_cache()
+        # The other allocator would wait for the whole device while holding its lock. Its cache is a
+        # pool of the driver's, which the library trims after every release.
+        if torch.cuda.get_allocator_backend() == "native":
+            torch.cuda.empty_cache()
 
 
 class CuPy(Framework):
@@ -147,9 +151,10 @@ RELEASE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
 class Library:
     """The functions of src/exports/python.rs, from their addresses."""
 
-    def __init__(self, register: int, unregister: int, report: int, may_release: int) -> None:
+    def __init__(self, *addresses: int) -> None:
+        register, unregister, report, may_release, self.measure_with = addresses
         function, pointer, text = ctypes.CFUNCTYPE, ctypes.c_void_p, ctypes.c_char_p
-        self.register = function(ctypes.c_int, MEASURE, RELEASE, pointer, pointer)(register)
+        self.register = function(ctypes.c_int, pointer, RELEASE, MEASURE, pointer)(register)
         self.unregister = function(ctypes.c_int, ctypes.c_uint64)(unregister)
         self.report_problem = function(None, text, text)(report)
         # This one keeps the GIL.
@@ -178,7 +183,8 @@ class Provider:
         self.framework, self.library, self.forks = framework, library, forks
         self.errors: collections.Counter[str] = collections.Counter()
         self.is_left_alone = False
-        self.callbacks = MEASURE(self.measure), RELEASE(self.release)
+        # The arguments of `cuota_register_provider`. The library calls the last, its `data`.
+        self.callbacks = library.measure_with, RELEASE(self.release), MEASURE(self.measure)
         self.id = ctypes.c_uint64()
 
     def measure(self, _: int, device: int, out: Any) -> int:
@@ -252,5 +258,5 @@ def start(*addresses: int) -> None:
     library, forks = Library(*addresses), ForkLock()
     KEPT.extend(Provider(framework(), library, forks) for framework in FRAMEWORKS)
     for provider in KEPT:
-        library.register(*provider.callbacks, None, ctypes.byref(provider.id))
+        library.register(*provider.callbacks, ctypes.byref(provider.id))
     atexit.register(Stop(KEPT))

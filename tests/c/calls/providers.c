@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 static _Atomic CUdeviceptr cached;
+static _Atomic CUstream spins_in;
 static atomic_int releases, slow_ms;
 static atomic_bool releasing, ends_thread;
 
@@ -20,7 +21,10 @@ static int release(void *data, int device) {
         pthread_exit(NULL);
     sleep_ms((unsigned)slow_ms);
     OK(cuCtxSynchronize());
+    volatile uint32_t *flag = spins_in ? begin_spin(spins_in) : NULL;
     OK(cuMemFree(cached));
+    if (flag)
+        end_spin(flag);
     cached = 0;
     releases++;
     releasing = false;
@@ -94,12 +98,28 @@ int main(void) {
     COMPARE(releases, ==, 2);
     CHECK(pthread_join(thread, NULL) == 0);
 
+    step("no release begins behind a kernel that may be waiting for the program");
+    slow_ms = 0;
+    cached = alloc(LARGE);
+    volatile uint32_t *flag = begin_spin(stream);
+    if (pooled()) {
+        trim();
+        COMPARE(releases, ==, 2);
+    }
+    end_spin(flag);
+    OK(cuCtxSynchronize());
+
+    step("a provider's free does not wait for a kernel that begins meanwhile");
+    spins_in = pooled() ? stream : NULL;
+    trim();
+    COMPARE(releases, ==, 3);
+
     step("nothing is called after unregistering");
     cached = alloc(LARGE);
     OK(OPTIONAL(cuota_unregister_provider)(id));
     EXPECT(CUDA_ERROR_INVALID_VALUE, OPTIONAL(cuota_unregister_provider)(id));
     trim();
-    COMPARE(releases, ==, 2);
+    COMPARE(releases, ==, 3);
 
     step("a provider that ends its thread, as a finalising Python does, ends nothing else");
     ends_thread = true;

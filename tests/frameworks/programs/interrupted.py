@@ -64,24 +64,28 @@ class Program:
         assert os.waitpid(child, 0)[1] == 0
 
 
-def trim_for_ever(seed: int) -> None:
-    moments, library = random.Random(seed), ctypes.CDLL(None)
+def trim_for_ever(seed: int, gave: list[bool]) -> None:
+    moments, library, released = random.Random(seed), ctypes.CDLL(None), ctypes.c_uint64()
     while True:
         time.sleep(moments.random() / 100)
-        library.cuota_trim(None)
+        library.cuota_trim(ctypes.byref(released))
+        if released.value:
+            gave.append(True)
 
 
 def live(seed: int, wanted: int) -> None:
     program, releases = Program(seed), []
     steps: collections.Counter[str] = collections.Counter()
-    empty_cache = torch.cuda.empty_cache
+    empty_cache, backend = torch.cuda.empty_cache, torch.cuda.get_allocator_backend()
 
     def counted() -> None:
         empty_cache()
         releases.append(True)
 
     torch.cuda.empty_cache = counted
-    threading.Thread(target=trim_for_ever, args=(seed,), daemon=True).start()
+    # cuota trims the pool of cudaMallocAsync itself, so there the trims that gave something count.
+    gave = releases if backend == "cudaMallocAsync" else []
+    threading.Thread(target=trim_for_ever, args=(seed, gave), daemon=True).start()
     while len(releases) < wanted or len(steps) < 3:
         step = program.random.choice(["train", "train", "capture", "fork"])
         getattr(program, step)()

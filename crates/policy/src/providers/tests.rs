@@ -2,6 +2,8 @@ use super::*;
 
 const MINUTE: Option<Duration> = Some(seconds(60));
 
+const CONTEXT: Bytes = Bytes::mib(64);
+
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
@@ -15,6 +17,7 @@ fn reading(tensors: u64, cached: u64) -> Reading {
         },
         peak_tensors: Bytes::mib(1000),
         peak_held: Bytes::mib(4000),
+        peak_gaps: Bytes::mib(100),
     }
 }
 
@@ -83,22 +86,43 @@ fn what_stayed_is_asked_for_again_only_by_a_person() {
 #[test]
 fn the_need_is_the_tensors_the_rest_and_a_margin() {
     let mut caches = hoarding();
-    caches.observe_process(Bytes::mib(4064));
+    caches.observe_process(Bytes::mib(4064), CONTEXT);
     assert_eq!(
         caches.need(Bytes::mib(4064), false).limit(),
         Bytes::mib(1000 + 64 + 282)
     );
-    // Another allocator may have its peak at a time when the framework holds little.
-    caches.observe(1, reading(300, 0), seconds(1));
-    caches.observe_process(Bytes::mib(800));
+    let peak_gaps = Bytes::mib(950);
+    let pinned = Reading {
+        peak_gaps,
+        ..reading(300, 0)
+    };
+    caches.observe(1, pinned, seconds(1));
     caches.forget(1);
     assert_eq!(caches.total(), None);
-    assert_eq!(caches.need(Bytes::mib(4064), false).rest, Bytes::mib(500));
+    assert_eq!(
+        caches.need(Bytes::mib(4064), false).limit(),
+        Bytes::mib(1000 + 64 + 950 + 32)
+    );
+}
+
+#[test]
+fn another_allocator_adds_to_the_need_if_it_came_first_and_otherwise_needs_the_peak() {
+    let (mut first, mut last, peak) = (Caches::default(), hoarding(), Bytes::mib(4664));
+    first.observe_process(Bytes::mib(664), CONTEXT);
+    first.observe(1, reading(300, 3700), seconds(1));
+    first.observe_process(peak, CONTEXT);
+    assert_eq!(first.need(peak, false).rest, Bytes::mib(664));
+
+    last.observe_process(Bytes::mib(4064), CONTEXT);
+    assert_eq!(last.need(peak, false).limit(), peak);
+    last.observe_process(peak, CONTEXT);
+    assert_eq!(last.need(peak, false).limit(), peak);
 }
 
 #[test]
 fn all_of_the_peak_is_needed_where_the_peak_in_tensors_says_too_little() {
     let (mut caches, peak) = (hoarding(), Bytes::mib(4064));
+    caches.observe_process(peak, CONTEXT);
     assert_eq!(Caches::default().need(peak, false).limit(), peak);
     assert_eq!(caches.need(peak, true).limit(), peak);
     let peak_tensors = Bytes::mib(300);

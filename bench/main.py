@@ -1,4 +1,4 @@
-"""Measures cuota on the simulated driver and, given traces, in the model of `cuota replay`."""
+"""Measures cuota on the simulated driver."""
 
 import argparse
 import os
@@ -36,14 +36,14 @@ def main() -> None:
         options = Options(None, options.traces)
     if options.other and ".so" not in options.other.suffixes:
         parser.error(f"{options.other} is neither a folder of traces nor a shared library")
-    print("No figure here comes from a GPU: times are on the simulator, traces in the model.")
+    print("No figure here comes from a GPU: all are from the simulator.")
     for name in arguments.only or MEASURES:
         with Machine() as machine:
             for row in MEASURES[name](machine, options):
                 line = f"{row.measure:<58} {row.figure:>7.3f}  {verdict(row):<17} {row.detail}"
                 print(line, flush=True)
     if not options.traces:
-        print("No folder of traces was given, so those rows are left out.")
+        print("No folder of traces was given, so only the recorded ones were replayed.")
 
 
 if __name__ == "__main__":

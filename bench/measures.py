@@ -1,15 +1,12 @@
 """The measures of scripts/bench. Each yields rows whose figures come from one run."""
 
-import json
 from collections.abc import Iterator
-from pathlib import Path
-from statistics import geometric_mean
-from typing import Any
 
 from pytorch import training
+from traces import traces
 from trials import POOLS, PROGRAMS, Options, Row, in_turns, ratio, trial
 
-from harness.machine import COMMAND, MIB, SHIM, Machine
+from harness.machine import SHIM, Machine
 
 MEMBERS = 256
 
@@ -90,35 +87,6 @@ def suspend(machine: Machine, _: Options) -> Iterator[Row]:
     name = "suspend and resume / copy there and back"
     yield ratio(f"{name}, new buffers", got["cycle_ns"], got["new_ns"], at_most=1.5)
     yield ratio(f"{name}, kept buffers", got["cycle_ns"], got["kept_ns"])
-
-
-def traces(machine: Machine, options: Options) -> Iterator[Row]:
-    def replay(path: Path, *flags: object) -> dict[str, Any]:
-        command = [COMMAND, "replay", "--json", *flags, path]
-        found = json.loads(machine.run(command, shim=False, timeout=3600).ok().stdout)
-        return {**found, **{pool["pool"]: pool for pool in found["pools"]}}
-
-    if not options.traces:
-        return
-    logs = [path for path in options.traces.iterdir() if {".trace", ".csv"} & {*path.suffixes}]
-    if not logs:
-        raise SystemExit(f"bench: no .trace or .csv file, gzipped or not, in {options.traces}")
-    free = {path: replay(path) for path in sorted(logs)}
-    limits = {path: got["off"]["peak_held"] * 103 // 100 + 16 * MIB for path, got in free.items()}
-    tight = {path: replay(path, "--max", limit) for path, limit in limits.items()}
-    for pool, most_held, most_calls in ("native", 1.18, 2.5), ("movable", 1.05, 1.5):
-        held = [got[pool]["peak_held"] / got["peak_live"] for got in free.values()]
-        calls = [100 * got[pool]["driver_calls"] / got["events"] for got in free.values()]
-        for path, its_held, its_calls in zip(free, held, calls, strict=True):
-            spare = (limits[path] - free[path][pool]["smallest_limit"]) // MIB
-            detail = f"{its_calls:.2f}% calls, {spare} MiB to spare under the tight limit"
-            yield Row(f"  {path.name}, {pool}: held / live", its_held, detail)
-        refusals = sum(got[pool]["refusals"] for got in tight.values())
-        yield Row(f"traces, {pool}: held / live", geometric_mean(held), "model", at_most=most_held)
-        yield Row(
-            f"traces, {pool}: % driver calls", geometric_mean(calls), "model", at_most=most_calls
-        )
-        yield Row(f"traces, {pool}: refusals under the tight limit", refusals, "model", at_most=0)
 
 
 MEASURES = {

@@ -48,6 +48,18 @@ install_frameworks() {
     mv "$place/wanted.txt" "$place/installed.txt"
 }
 
+frameworks_packages() {
+    "$root/target/frameworks-venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+}
+
+# Prints, one to a line, the flags for C++ that includes PyTorch's headers. Triton has the CUDA headers
+# that the runtime's package lacks.
+torch_compiler_flags() {
+    local site
+    site=$(frameworks_packages)
+    printf '%s\n' -std=c++20 -isystem"$site"/{torch,nvidia/cu13,triton/backends/nvidia}/include
+}
+
 # Some tests of the command are skipped without these programs.
 install_debian_tools() {
     local tools=$root/target/tools

@@ -76,6 +76,7 @@ static COLLECTOR: OnceLock<[Switch; 2]> = OnceLock::new();
 static IS_EVALUATED: AtomicBool = AtomicBool::new(false);
 
 /// Call this once, from `cuInit`. It does nothing in a program without Python.
+#[inline(never)]
 pub fn start(shim: &'static Shim) {
     let Some(python) = shim.settings.frameworks.then(Python::find).flatten() else {
         return;

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from cli.support import TENANT
 from harness.machine import C_BUILD, COMMAND, MIB
 
 HEADER = "Thread,Time,Action,Pointer,Size,Stream"
@@ -368,3 +369,17 @@ def test_a_deeply_nested_pickle_is_refused(machine, kind):
     assert (outcome.status, outcome.stdout) == (1, "")
     [line] = outcome.stderr.splitlines()
     assert "nested too deeply" in line
+
+
+@pytest.mark.parametrize("name", ["native", "movable"])
+def test_the_model_holds_what_the_library_held(machine, name, tmp_path):
+    sizes, steps = random.Random(17), []
+    for _ in range(60):
+        steps.append(f"alloc {2 ** sizes.uniform(-2, 6):.3f} {sizes.randrange(1, 9)}")
+        steps += [f"free {sizes.randrange(2, 5)}"] * (sizes.random() < 0.3)
+    path, report = tmp_path / "job.csv", tmp_path / "report.json"
+    settings = {"CUOTA_POOL": name, "CUOTA_IDLE_TRIM": "600s", "CUSIM_DEVICES": "80GiB"}
+    machine.run([*TENANT, *steps], CUOTA_TRACE=path, CUSIM_REPORT=report, **settings).ok()
+    summary = found(machine.run([COMMAND, "replay", "--json", path], shim=False))
+    assert summary["peak_live"] < pool(summary, name)["peak_held"]
+    assert pool(summary, name)["peak_held"] == json.loads(report.read_text())["peak"][0]

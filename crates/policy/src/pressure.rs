@@ -22,7 +22,7 @@ pub struct Upkeep {
     pub period: Duration,
     /// Cache unused for this long goes back to the driver.
     pub idle: Duration,
-    /// Cache beyond this goes back however recently it was used, idlest first.
+    /// Cache beyond this goes back however recently it was used.
     pub keep: Bytes,
 }
 

@@ -38,6 +38,16 @@ def generation() -> None:
             caches[index] = torch.cat([caches[index], layer(tokens)], dim=1)
 
 
+def serving() -> None:
+    """Answers requests of random lengths, and keeps each answer for a random time."""
+    torch.set_grad_enabled(False)
+    requests, answers = random.Random(0), {}
+    layer = nn.TransformerEncoderLayer(512, nhead=8, batch_first=True, device="cuda")
+    for _ in range(300):
+        batch, length = requests.randrange(1, 33), requests.randrange(16, 512)
+        answers[requests.randrange(24)] = layer(torch.empty(batch, length, 512, device="cuda"))
+
+
 if __name__ == "__main__":
-    {it.__name__: it for it in (transformer, images, generation)}[sys.argv[1]]()
+    {it.__name__: it for it in (transformer, images, generation, serving)}[sys.argv[1]]()
     print(torch.cuda.max_memory_allocated())

@@ -5,6 +5,7 @@
 
 use super::{ALIGNMENT, Kind};
 use crate::{Bytes, DeviceAddr};
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +13,7 @@ struct Extent {
     len: Bytes,
     /// The start of the region that the extent is in. Extents of different regions never merge.
     region: DeviceAddr,
+    is_free: bool,
 }
 
 #[derive(Debug, Default)]
@@ -28,7 +30,9 @@ impl BestFit {
 
     /// Removes a region that is all free.
     pub fn remove_region(&mut self, region: DeviceAddr) {
-        self.remove_if_free(region, region);
+        if let Some(extent) = self.extents.remove(&region) {
+            self.free.remove(&(extent.len, region));
+        }
     }
 
     /// Takes `len` bytes, a multiple of `ALIGNMENT`, at the lowest multiple of `align` in a free extent.
@@ -37,24 +41,41 @@ impl BestFit {
         let shortest = |len| self.free.range((len, DeviceAddr(0))..).next().copied();
         let found = shortest(len).filter(|(free, start)| gap(*start) + len <= *free);
         let (free, start) = found.or_else(|| shortest(len + (align - ALIGNMENT)))?;
-        let (region, taken) = (self.extents.get(&start)?.region, start + gap(start));
+        let (extent, taken) = (self.extents.get_mut(&start)?, start + gap(start));
+        (extent.len, extent.is_free) = (len, false);
+        let (extent, region) = (*extent, extent.region);
         self.free.remove(&(free, start));
-        self.add_free(start, gap(start), region);
-        self.extents.insert(taken, Extent { len, region });
+        if taken != start {
+            self.add_free(start, gap(start), region);
+            self.extents.insert(taken, extent);
+        }
         self.add_free(taken + len, free - gap(start) - len, region);
         Some(taken)
     }
 
     /// Frees the extent at `start`. Returns the free extent that it is now part of.
     pub fn give(&mut self, mut start: DeviceAddr) -> Option<(DeviceAddr, Bytes)> {
-        let Extent { mut len, region } = self.extents.remove(&start)?;
-        len += self.remove_if_free(start + len, region).unwrap_or_default();
-        if let Some((&below, _)) = self.extents.range(..start).next_back()
-            && let Some(more) = self.remove_if_free(below, region)
+        let mut downwards = self
+            .extents
+            .range(..=start)
+            .rev()
+            .map(|(at, it)| (*at, *it));
+        let (_, own) = downwards.next().filter(|(at, _)| *at == start)?;
+        let merges = |other: &Extent| other.is_free && other.region == own.region;
+        let (below, mut len) = (downwards.next().filter(|(_, it)| merges(it)), own.len);
+        if let Entry::Occupied(above) = self.extents.entry(start + len)
+            && merges(above.get())
         {
-            (start, len) = (below, len + more);
+            let (at, above) = above.remove_entry();
+            self.free.remove(&(above.len, at));
+            len += above.len;
         }
-        self.add_free(start, len, region);
+        if let Some((at, below)) = below {
+            self.extents.remove(&start);
+            self.free.remove(&(below.len, at));
+            (start, len) = (at, len + below.len);
+        }
+        self.add_free(start, len, own.region);
         Some((start, len))
     }
 
@@ -66,15 +87,17 @@ impl BestFit {
 
     fn add_free(&mut self, start: DeviceAddr, len: Bytes, region: DeviceAddr) {
         if len > Bytes::ZERO {
-            self.extents.insert(start, Extent { len, region });
+            let is_free = true;
+            self.extents.insert(
+                start,
+                Extent {
+                    len,
+                    region,
+                    is_free,
+                },
+            );
             self.free.insert((len, start));
         }
-    }
-
-    fn remove_if_free(&mut self, start: DeviceAddr, region: DeviceAddr) -> Option<Bytes> {
-        let extent = self.extents.get(&start).filter(|it| it.region == region)?;
-        self.free.take(&(extent.len, start))?;
-        Some(self.extents.remove(&start)?.len)
     }
 
     /// `taken` lists the requests that have been served and not given back, in address order.
@@ -83,8 +106,17 @@ impl BestFit {
         assert_eq!(self.extents.len(), self.free.len() + taken.len());
         let (mut taken, mut regions) = (taken.iter(), Vec::new());
         let (mut end, mut follows_free) = (DeviceAddr(0), false);
-        for (&start, &Extent { len, region }) in &self.extents {
+        for (
+            &start,
+            &Extent {
+                len,
+                region,
+                is_free,
+            },
+        ) in &self.extents
+        {
             let free = self.free.contains(&(len, start));
+            assert_eq!(free, is_free);
             if start == region {
                 regions.push(region);
             } else {

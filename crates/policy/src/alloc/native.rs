@@ -16,8 +16,6 @@ const LEAST_HEADROOM: Bytes = Bytes::mib(16);
 #[derive(Clone, Copy, Debug)]
 struct Cached {
     base: DeviceAddr,
-    /// Orders regions that were cached in the same millisecond.
-    serial: u64,
     since_ms: u64,
 }
 
@@ -34,7 +32,6 @@ pub struct Native {
     held: Bytes,
     cached: Bytes,
     high_water: Bytes,
-    serial: u64,
 }
 
 impl Native {
@@ -61,15 +58,15 @@ impl Native {
         self.exported.extend(region.map(|(base, _)| base));
     }
 
-    /// What to keep of the cache so that, with `growth` more in use, the pool stays within a tenth of
+    /// What to keep of the cache so that, with `growth` more in use, the pool stays within 15% of
     /// the most it has ever had in use.
     pub fn cache_allowance(&self, growth: Bytes) -> Bytes {
         let in_use = self.held - self.cached + growth;
         let peak = self.high_water.max(in_use);
-        peak + peak.scaled(1, 10).max(LEAST_HEADROOM) - in_use
+        peak + peak.scaled(15, 100).max(LEAST_HEADROOM) - in_use
     }
 
-    /// Removes the next region that `trim` asks for: the longest idle goes first.
+    /// Removes the next region that `trim` asks for.
     pub fn remove_next(&mut self, trim: Trim) -> Option<(DeviceAddr, Bytes)> {
         let base = self.to_free.pop().or_else(|| {
             let len = self.victim(trim)?;
@@ -99,15 +96,18 @@ impl Native {
         }
     }
 
-    /// The size of the region that `trim` takes next.
+    /// The size of the region that `trim` takes next. The largest goes first, since each costs one
+    /// driver call to free and one to get again, whatever its size.
     fn victim(&self, trim: Trim) -> Option<Bytes> {
         if self.cached <= trim.keep && trim.idle_since_ms.is_none() {
             return None;
         }
-        let queues = self.cache.iter();
-        let oldest = queues.filter_map(|(len, queue)| Some((*len, queue.front()?)));
-        let (len, oldest) = oldest.min_by_key(|(_, oldest)| oldest.serial)?;
-        trim.takes(self.cached, oldest.since_ms).then_some(len)
+        let is_due = |oldest: &Cached| trim.takes(self.cached, oldest.since_ms);
+        let due = self
+            .cache
+            .iter()
+            .filter(|(_, queue)| queue.front().is_some_and(is_due));
+        due.map(|(len, _)| *len).max()
     }
 
     fn put_in_cache(&mut self, base: DeviceAddr, len: Bytes, now_ms: u64) {
@@ -115,10 +115,8 @@ impl Native {
         if self.exported.remove(&base) {
             return self.to_free.push(base);
         }
-        self.serial += 1;
         self.cache.entry(len).or_default().push_back(Cached {
             base,
-            serial: self.serial,
             since_ms: now_ms,
         });
     }
@@ -195,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn the_longest_idle_block_is_trimmed_first_and_only_when_due() {
+    fn an_idle_block_is_trimmed_only_when_due() {
         let mut native = Native::default();
         native.add(at(100), Bytes::mib(4), 10);
         native.add(at(200), Bytes::mib(8), 20);
@@ -232,13 +230,24 @@ mod tests {
     }
 
     #[test]
-    fn the_cache_may_reach_a_tenth_above_the_high_water_mark() {
+    fn room_is_made_with_the_fewest_frees() {
+        let mut native = Native::default();
+        for (base, mib) in [(100, 4), (200, 64), (300, 8)] {
+            native.add(at(base), Bytes::mib(mib), base);
+        }
+        let trim = Trim::keeping(Bytes::mib(60));
+        assert_eq!(native.remove_next(trim), Some((at(200), Bytes::mib(64))));
+        assert_eq!(native.remove_next(trim), None);
+    }
+
+    #[test]
+    fn the_cache_may_reach_15_percent_above_the_high_water_mark() {
         let mut native = Native::default();
         let size = Bytes::mib(1000);
         native.add(at(2000), size, 0);
         let (start, _) = native.take(size, Kind::Block).unwrap();
         native.give(start, size, Kind::Block, 0);
-        assert_eq!(native.cache_allowance(Bytes::mib(100)), Bytes::mib(1000));
-        assert_eq!(native.cache_allowance(Bytes::mib(2000)), Bytes::mib(200));
+        assert_eq!(native.cache_allowance(Bytes::mib(100)), Bytes::mib(1050));
+        assert_eq!(native.cache_allowance(Bytes::mib(2000)), Bytes::mib(300));
     }
 }

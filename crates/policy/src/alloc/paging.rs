@@ -16,10 +16,10 @@ pub enum Step {
 }
 
 impl Movable {
-    /// The size of new pages, in granules: a quarter of a small pool, then 16 MiB, then a 64th.
+    /// The size of new pages, in granules: a quarter of a small pool, then 16 MiB, then a 20th.
     pub fn page_size(&self) -> u32 {
         let held = (self.held().0 / GRANULE.0) as u32;
-        (held / 4).clamp(1, (held / 64).clamp(8, LARGEST_PAGE))
+        (held / 4).clamp(1, (held / 20).clamp(8, LARGEST_PAGE))
     }
 
     /// Bytes under `range` that have no page.
@@ -61,6 +61,6 @@ impl Movable {
     /// What the pool may hold before it moves empty pages instead of making new ones.
     fn ceiling(&self) -> Bytes {
         let peak = bytes_of(&(0..self.high_water.max(self.in_use)));
-        peak + peak.scaled(1, 32)
+        peak + peak.scaled(1, 16)
     }
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+import long_queue
 from pytorch import training
 from trials import POOLS, PROGRAMS, Options, Row, in_turns, ratio, trial
 
@@ -121,7 +122,27 @@ def traces(machine: Machine, options: Options) -> Iterator[Row]:
         yield Row(f"traces, {pool}: refusals under the tight limit", refusals, "model", at_most=0)
 
 
+def queue(machine: Machine, _: Options) -> Iterator[Row]:
+    found = long_queue.measure(machine)
+    name, gaps = f"{long_queue.WAITERS:,} waiters", found.gaps_ms
+    yield Row(f"{name}: cores", found.cores, f"{found.kib_each:.0f} KiB each", at_most=0.05)
+    detail = f"median {gaps[len(gaps) // 2]:.0f}, 99% within {gaps[len(gaps) * 99 // 100]:.0f}"
+    yield Row(f"{name}: longest ms from one job to the next", gaps[-1], detail, at_most=100)
+    yield Row(f"{name}: ms to submit one", found.submit_ms, f"{found.list_ms:.0f} ms to list all")
+
+
 MEASURES = {
     measure.__name__.replace("_", "-"): measure
-    for measure in (pairs, threads, group, launch, start_up, host_memory, suspend, traces, training)
+    for measure in (
+        pairs,
+        threads,
+        group,
+        launch,
+        start_up,
+        host_memory,
+        suspend,
+        queue,
+        traces,
+        training,
+    )
 }

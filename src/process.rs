@@ -8,16 +8,22 @@ pub mod signals;
 pub mod tls;
 
 pub use coverage::Coverage;
-pub use exit::{exiting, report_at_exit};
+pub use exit::{exit_status, exiting, report_at_exit};
 pub use message::print;
 pub(crate) use message::{log, message};
 
 use cuota_driver::cuda;
+use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    /// glibc's `atexit` whose handler is given the exit status. The two share one list.
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
 
 /// Whether this is the child of a process that had initialised CUDA. The driver is unusable here, any
 /// lock may be held by a thread that is gone, and the accounts are the parent's: the shim stands aside.
@@ -41,7 +47,7 @@ pub fn register_handlers(in_child: extern "C" fn()) {
         signals::all_blocked(|| unsafe {
             libc::pthread_atfork(None, None, Some(mark_forked));
             libc::pthread_atfork(None, None, Some(in_child));
-            libc::atexit(exit::at_exit);
+            on_exit(exit::at_exit, std::ptr::null_mut());
         });
     }
 }

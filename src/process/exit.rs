@@ -7,10 +7,11 @@
 use super::{boundary, tls};
 use rustix::thread::futex::{self, Flags, Timespec};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use std::time::{Duration, Instant};
 
 static EXITING: AtomicBool = AtomicBool::new(false);
+static STATUS: AtomicU8 = AtomicU8::new(0);
 /// How many of the library's own threads may be calling the driver.
 pub(super) static AT_WORK: AtomicU32 = AtomicU32::new(0);
 /// How many of them may be running a cache provider.
@@ -79,10 +80,16 @@ pub fn report_at_exit(
     Ok(())
 }
 
-pub(super) extern "C" fn at_exit() {
+/// What the program passed to `exit`, once that has begun.
+pub fn exit_status() -> u8 {
+    STATUS.load(SeqCst)
+}
+
+pub(super) extern "C" fn at_exit(status: std::ffi::c_int, _: *mut std::ffi::c_void) {
     if super::forked() {
         return;
     }
+    STATUS.store(status as u8, SeqCst);
     let local = tls::local();
     let interrupted = local.busy.get() || local.is_in_driver();
     if interrupted {

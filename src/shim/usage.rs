@@ -152,6 +152,9 @@ impl Shim {
                     usage.driver_calls
                 );
             }
+            if let Some(member) = self.accounts.member {
+                member.record_exit(process::exit_status());
+            }
         };
         if let Err(error) = process::report_at_exit(write_trace, publish) {
             log!(self.settings, "no figures will be written at exit: {error}");

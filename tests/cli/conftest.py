@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from cli.detached import Jobs
 from cli.support import Cuota
 from cli.terminal import Terminal
 
@@ -14,6 +15,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture
 def cuota(machine):
     return Cuota(machine)
+
+
+@pytest.fixture
+def jobs(cuota):
+    detached = Jobs(cuota)
+    yield detached
+    detached.power_cut()
 
 
 @pytest.fixture

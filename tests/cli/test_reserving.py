@@ -145,6 +145,13 @@ def test_a_waiter_gets_a_cache_that_forms_while_it_waits(cuota, one_gpu):
     waiter.finish().ok()
 
 
+def test_a_waiter_leaves_alone_a_cache_that_is_inside_a_reservation(cuota, one_gpu):
+    job = cuota.start("--reserve 7G", CUOTA_IDLE_TRIM="1h").take(1024, 4)
+    job.do("free")
+    assert cuota("run --reserve 4GiB --timeout 4s true").status == 124
+    assert cuota.status()["processes"][0]["held_bytes"] > 4 << 30
+
+
 def test_a_groups_guarantee_is_open_to_its_own_jobs_and_closed_to_others(cuota, one_gpu):
     cuota("group set lab --min 6GiB").ok()
     assert "guaranteed to other groups" in cuota("run --reserve 3G true").stderr

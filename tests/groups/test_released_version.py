@@ -102,3 +102,19 @@ def test_racing_processes_of_both_versions_never_pass_the_limit(lab, versions):
         assert sorted(replies) == ["ok", "refused", "refused", "refused"]
         members[replies.index("ok")].run("free")
     assert lab.watcher().ask("true_peak 0") == "60"
+
+
+def test_jobs_of_both_versions_wait_in_one_queue(machine, pair):
+    (_, first), (_, second) = pair
+    order, run = machine.folder / "order", ["run", "--wait", "--reserve", "8G", "--device", "0"]
+    holder = machine.spawn([first, *run, "sh", "-c", "echo; exec cat"], shim=False)
+    holder.stdout.readline()
+    waiters = []
+    for place, command in enumerate([first, second, first, first], 1):
+        waiters.append(
+            machine.spawn([command, *run, "sh", "-c", f"echo {place} >> {order}"], shim=False)
+        )
+        assert f"number {place} in the queue" in waiters[-1].stderr.readline()
+    holder.communicate()
+    assert [waiter.wait() for waiter in waiters] == [0] * 4
+    assert order.read_text().split() == ["1", "2", "3", "4"]

@@ -2,8 +2,8 @@
 
 use crate::error::{Exit, Result};
 use crate::{
-    config, control, devices, docker_args, doctor, events, group, library, manual, metrics, run,
-    setup, simulator, slurm, status, top,
+    accounting, config, control, devices, docker_args, doctor, events, group, history, jobs,
+    library, manual, metrics, run, setup, simulator, slurm, status, top,
 };
 use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
@@ -12,9 +12,10 @@ use cuota_ledger::Request;
 use std::ffi::OsString;
 
 const EXAMPLES: &str = "Examples:
-  cuota run --max 8GiB -- python train.py              hold a job to a limit
-  cuota run --reserve 20GiB --wait -- python train.py  queue for room, and keep it
-  cuota top                                            see who is using what";
+  cuota run --max 8GiB -- python train.py                hold a job to a limit
+  cuota run --reserve 20GiB --detach -- python train.py  queue for room, and log out
+  cuota jobs --all                                       see what became of it
+  cuota top                                              see who is using what";
 
 #[derive(Parser)]
 #[command(name = "cuota", bin_name = "cuota", version, about, max_term_width = 100, after_help = EXAMPLES, after_long_help = appendix())]
@@ -29,6 +30,12 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Jobs(jobs::list::Args),
+    Logs(jobs::logs::Args),
+    Wait(jobs::wait::Args),
+    Cancel(jobs::cancel::Args),
+    Rerun(jobs::rerun::Args),
+    Report(accounting::Args),
     Status(status::Args),
     Top(top::Args),
     Metrics(metrics::Args),
@@ -59,6 +66,8 @@ enum Command {
     ListCudaDevices(devices::cuda::Args),
     #[command(hide = true)]
     ProbeLimit(doctor::probe::Args),
+    #[command(hide = true)]
+    KeepLog(history::log::Args),
 }
 
 impl Cli {
@@ -81,6 +90,7 @@ impl Cli {
     }
 
     pub fn run(self) -> Result {
+        history::invocation::note_own_variables();
         if self.sim {
             simulator::enable().map_err(|error| match self.command {
                 Command::Run(_) => run::as_not_started(error),
@@ -95,6 +105,12 @@ impl Command {
     fn run(self) -> Result {
         match self {
             Self::Run(args) => args.run(),
+            Self::Jobs(args) => args.run(),
+            Self::Logs(args) => args.run(),
+            Self::Wait(args) => args.run(),
+            Self::Cancel(args) => args.run(),
+            Self::Rerun(args) => args.run(),
+            Self::Report(args) => args.run(),
             Self::Status(args) => args.run(),
             Self::Top(args) => args.run(),
             Self::Metrics(args) => args.run(),
@@ -115,6 +131,7 @@ impl Command {
             Self::Man(args) => args.run(Cli::command()),
             Self::ListCudaDevices(args) => args.run(),
             Self::ProbeLimit(args) => args.run(),
+            Self::KeepLog(args) => args.run(),
         }
     }
 }

@@ -15,6 +15,7 @@ pub enum Exit {
     Failure = 1,
     Usage = 2,
     NeverFits = 69,
+    Refused = 70,
     NotYet = 75,
     TimedOut = 124,
     NotStarted = 125,
@@ -24,13 +25,14 @@ pub enum Exit {
 
 impl Exit {
     #[rustfmt::skip]
-    pub const MEANINGS: [(Self, &str); 9] = [
+    pub const MEANINGS: [(Self, &str); 10] = [
         (Self::Success, "success"),
         (Self::Failure, "the command failed, or its check found a fault"),
         (Self::Usage, "a mistake in the arguments"),
         (Self::NeverFits, "run: the job can never fit on this machine"),
+        (Self::Refused, "run --fail-on-refusal: the program succeeded, but was refused memory"),
         (Self::NotYet, "run: the job does not fit yet"),
-        (Self::TimedOut, "run: no room came before the timeout"),
+        (Self::TimedOut, "run, wait: the timeout passed"),
         (Self::NotStarted, "run: cuota could not prepare the job"),
         (Self::NotExecutable, "run: the program cannot be executed"),
         (Self::NotFound, "run: the program was not found"),

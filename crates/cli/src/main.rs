@@ -3,9 +3,11 @@
 //! Imports point from top to bottom:
 //! 1. `cli` parses the arguments, and calls the module that is named after the subcommand.
 //! 2. `report` gathers what `status`, `top` and `metrics` show, from `escapes` and `occupancy`.
+//!    `history` does the same for `jobs`, `cuota report` (which is in `accounting`) and their kin.
 //! 3. `devices`, `simulator`, `library`, `settings`, `executable` and `procfs` read the machine.
 //! 4. `words`, `table`, `output` and `error` make text.
 
+mod accounting;
 mod cli;
 mod config;
 mod control;
@@ -17,6 +19,8 @@ mod escapes;
 mod events;
 mod executable;
 mod group;
+mod history;
+mod jobs;
 mod library;
 mod manual;
 mod metrics;

@@ -18,8 +18,12 @@ pub fn line(text: impl Display) -> Result {
     Ok(writeln!(anstream::stdout().lock(), "{text}")?)
 }
 
-/// JSON allows some characters that a terminal acts on, such as U+009B. They are escaped here.
 pub fn json(value: &impl Serialize) -> Result {
+    line(json_text(value)?)
+}
+
+/// JSON allows some characters that a terminal acts on, such as U+009B. They are escaped here.
+pub fn json_text(value: &impl Serialize) -> Result<String> {
     let mut escaped = String::new();
     for character in serde_json::to_string_pretty(value)
         .map_err(io::Error::from)?
@@ -32,7 +36,7 @@ pub fn json(value: &impl Serialize) -> Result {
             escaped.extend(units.iter().map(|unit| format!("\\u{unit:04x}")));
         }
     }
-    line(escaped)
+    Ok(escaped)
 }
 
 /// Prints a message on standard error, with any control characters in its lines spelt out.

@@ -61,3 +61,44 @@ pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
     // A PID that is reused during the walk could close a loop.
     std::iter::successors(parent(&pid), parent).take(256)
 }
+
+/// A process that has not ended. Unlike a PID, this never comes to mean another process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub pid: u32,
+    /// When it started, in the kernel's ticks since boot.
+    pub start: u64,
+}
+
+impl Process {
+    /// Also returns the PID of its parent.
+    pub fn with_parent(pid: u32) -> Option<(Self, u32)> {
+        let stat = read(pid, "stat").ok()?;
+        // The list starts at the third field, after the name.
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        // A process whose first thread has ended also shows as a zombie, but has more threads.
+        let has_ended = matches!(fields[0], "Z" | "X") && matches!(*fields.get(17)?, "0" | "1");
+        let (parent, start) = (fields.get(1)?.parse().ok()?, fields.get(19)?.parse().ok()?);
+        (!has_ended).then_some((Self { pid, start }, parent))
+    }
+
+    pub fn of(pid: u32) -> Option<Self> {
+        Some(Self::with_parent(pid)?.0)
+    }
+
+    pub fn exists(self) -> bool {
+        Self::of(self.pid) == Some(self)
+    }
+}
+
+/// Whether the user is the process's real or effective one.
+pub fn runs_as(pid: u32, user: Uid) -> bool {
+    let ids = status_field(pid, "Uid").unwrap_or_default();
+    let mut ids = ids.split_whitespace().take(2);
+    ids.any(|id| id.parse() == Ok(user))
+}
+
+/// The numbers of this process's open descriptors.
+pub fn own_descriptors() -> Vec<u32> {
+    numbers_in("/proc/self/fd").collect()
+}

@@ -4,6 +4,7 @@ use crate::table::cut;
 use cuota_config::{PoolMode, Uid, current_user, printable, user_name};
 use cuota_ledger::Usage;
 use cuota_policy::Bytes;
+use std::ffi::CStr;
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -25,6 +26,13 @@ pub fn duration(time: Duration) -> String {
         seconds @ ..86400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
         seconds => format!("{}d{:02}h", seconds / 86400, seconds / 3600 % 24),
     }
+}
+
+/// Gives `signal 9 (Killed)`.
+pub fn signal(number: i32) -> String {
+    // SAFETY: glibc returns a C string for any number, and it is copied at once.
+    let name = unsafe { CStr::from_ptr(libc::strsignal(number)) };
+    format!("signal {number} ({})", name.to_string_lossy())
 }
 
 /// Drops the program's folder from a command line. For a `cuota run`, it gives the job's command line.

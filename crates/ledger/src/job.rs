@@ -5,10 +5,13 @@ use crate::format::ReservationRequest;
 use crate::member::Member;
 use crate::os;
 use crate::replica::{Neighbour, OwnRecords, Refusal, Replica, Sweep};
+use crate::runs::ticket;
 use crate::snapshot::{self, History, Snapshot};
+use crate::storage::Doorbell;
 use cuota_config::{DeviceInfo, GroupPath, Limit, Settings};
 use cuota_policy::groups::Tree;
 use cuota_policy::{Bytes, DeviceId};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 /// One device's part of a reservation.
@@ -24,6 +27,12 @@ pub struct Share {
 pub struct Job {
     member: Member,
     group: GroupPath,
+}
+
+/// The other members that are in the queue.
+fn waiters(replica: &Replica) -> Vec<u64> {
+    let queued = replica.others().filter(|it| it.member.queued.is_some());
+    queued.map(|other| other.member.id).collect()
 }
 
 impl Job {
@@ -42,6 +51,15 @@ impl Job {
                     bad.reason
                 ))
             })?;
+        Self::open_group(settings, group, max)
+    }
+
+    /// Joins again, with the group of a job that this process has closed.
+    pub fn reopen(settings: &Settings, group: GroupPath) -> Result<Self> {
+        Self::open_group(settings, group, Limit::default())
+    }
+
+    fn open_group(settings: &Settings, group: GroupPath, max: Limit) -> Result<Self> {
         let mut own = OwnRecords::new(settings);
         (own.member.group, own.member.is_job) = (group.clone(), true);
         own.declare_here(max, Limit::default());
@@ -94,17 +112,81 @@ impl Job {
         })
     }
 
-    /// The whole ledger, this job included.
+    /// The time to put on a place in the queue: later than every other job's, awake or asleep.
+    pub fn arrival_us(&self) -> u64 {
+        self.read(|replica| {
+            // Starts are compared in milliseconds.
+            let after_sleepers = ticket::latest_arrival_us(&replica.user_dirs).saturating_add(1000);
+            replica.next_arrival_us().max(after_sleepers)
+        })
+    }
+
+    /// Joins the queue as a job that came at `arrival_us`.
+    pub fn queue_since(&self, request: ReservationRequest, arrival_us: u64) -> Result<()> {
+        self.amend(|own| {
+            own.member.started_ms = arrival_us / 1000;
+            own.member.queued = Some((request, arrival_us));
+        })
+    }
+
+    /// Returns a function that has the jobs which are looking for room look again. Call that once
+    /// this job has left the queue, or has been dropped.
+    pub fn waker_of_queue(&self) -> impl FnOnce() + use<> {
+        let (doorbell, waiters) = self.read(|replica| {
+            let waiters = waiters(replica);
+            let state = replica.state.as_ref().filter(|_| !waiters.is_empty());
+            (state.and_then(Doorbell::open), waiters)
+        });
+        move || {
+            if let Some(doorbell) = doorbell {
+                waiters.into_iter().for_each(|id| _ = doorbell.ring(id));
+            }
+        }
+    }
+
+    /// As [`Job::snapshot`], with the first `per_lane` waiters of every lane in its queue.
+    pub fn snapshot_with_backlog(&self, devices: &[DeviceInfo], per_lane: usize) -> Snapshot {
+        self.read(|replica| snapshot::take_with_backlog(replica, devices, per_lane))
+    }
+
+    /// The whole ledger, this job included. Its queue has only the waiters that look for room.
     pub fn snapshot(&self, devices: &[DeviceInfo]) -> Snapshot {
         self.read(|replica| snapshot::take(replica, devices))
     }
 
     /// The most that could be reserved on the device now.
     pub fn room(&self, device: DeviceInfo, device_free: Option<Bytes>) -> Bytes {
+        let (rooms, _) = self.glance(&[(device, device_free)]);
+        rooms.first().copied().unwrap_or_default()
+    }
+
+    /// The room on several devices, each given with its free memory, and the ids of the other members
+    /// that are in the queue. This costs far less than a snapshot.
+    pub fn glance(&self, devices: &[(DeviceInfo, Option<Bytes>)]) -> (Vec<Bytes>, Vec<u64>) {
         self.read(|replica| {
-            let tree = replica.tree(&device);
-            let bounds = replica.bounds(&tree, &device, device_free);
-            bounds.iter().map(|it| it.room).min().unwrap_or_default()
+            let room = |(device, free): &(DeviceInfo, Option<Bytes>)| {
+                let tree = replica.tree(device);
+                let bounds = replica.bounds(&tree, device, *free);
+                bounds.iter().map(|it| it.room).min().unwrap_or_default()
+            };
+            (devices.iter().map(room).collect(), waiters(replica))
+        })
+    }
+
+    /// The smallest limit on the job on each device that a member uses or has used.
+    pub fn limits(&self, settings: &Settings) -> Vec<(DeviceId, Bytes)> {
+        self.read(|replica| {
+            let mut sizes = BTreeMap::from_iter(replica.layout.devices.iter().copied());
+            let remembered = snapshot::histories(replica).into_iter();
+            sizes.extend(remembered.map(|((_, id), (total, _))| (id, total)));
+            let limit = |(id, total)| {
+                let ordinal = None;
+                let device = DeviceInfo { id, total, ordinal };
+                let of_groups = replica.tree(&device).tightest(replica.layout.leaf);
+                let limits = of_groups.map(|(_, limit)| limit).into_iter();
+                Some((id, limits.chain(settings.max.for_device(&device)).min()?))
+            };
+            sizes.into_iter().filter_map(limit).collect()
         })
     }
 
@@ -171,9 +253,19 @@ impl Job {
     /// Sleeps while keeping the job in the ledger, should that be deleted. Some thread should
     /// spend its time here. [`Job::wake`] ends it early.
     pub fn wait(&self, timeout: Duration) {
+        self.sleep(timeout, false);
+    }
+
+    /// As [`Job::wait`], but it also ends when another job leaves the queue or ends.
+    pub fn wait_for_change(&self, timeout: Duration) {
+        self.sleep(timeout, true);
+    }
+
+    fn sleep(&self, timeout: Duration, ends_at_ring: bool) {
         let start = os::now();
         loop {
-            let mut requests = self.member.wait(timeout.saturating_sub(os::now() - start));
+            let left = timeout.saturating_sub(os::now() - start);
+            let mut requests = self.member.wait_until(left, ends_at_ring);
             if requests.is_empty() {
                 return;
             }

@@ -1,15 +1,17 @@
 //! Reading the ledger, and sending requests, without being a member.
 
-use crate::error::Result;
+use crate::error::{LedgerError, Result};
 use crate::format::{Audience, COMMAND, MemberId, Request};
 use crate::os::{self, Backoff, locked, process::Pids};
 use crate::replica::{Neighbour, OtherAccount, OwnRecords, Peer, Replica, Sweep, View};
 use crate::request::{Address, OpenRequest};
-use crate::snapshot::{self, Snapshot};
+use crate::runs::{self, Run};
+use crate::snapshot::{self, History, Snapshot};
 use crate::storage::events::{self, Event};
 use cuota_config::users::{ROOT, Uid};
 use cuota_config::{DeviceInfo, GroupKey, GroupPath, Settings};
-use cuota_policy::Bytes;
+use cuota_policy::{Bytes, DeviceId};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -108,15 +110,29 @@ impl Observer {
         self.fresh().neighbours(&device)
     }
 
+    /// Its queue holds every waiter.
     pub fn snapshot(&self, devices: &[DeviceInfo]) -> Snapshot {
         let mut replica = self.fresh();
         // The observer's own `CUOTA_GROUP_MAX` limits nobody.
         let declared = std::mem::take(&mut replica.own.member.declared);
         replica.rebuild_layout();
-        let snapshot = snapshot::take(&mut replica, devices);
+        let snapshot = snapshot::take_with_backlog(&mut replica, devices, usize::MAX);
         replica.own.member.declared = declared;
         replica.rebuild_layout();
         snapshot
+    }
+
+    /// The history in the order of submission, and what could not be read of it.
+    pub fn runs(&self) -> (Vec<Run>, Vec<LedgerError>) {
+        runs::read(&self.fresh().user_dirs)
+    }
+
+    /// What the processes of each of these users' groups, running or exited, did on each device.
+    pub fn totals_of(
+        &self,
+        groups: &HashSet<(Uid, GroupPath)>,
+    ) -> BTreeMap<(Uid, GroupPath), BTreeMap<DeviceId, History>> {
+        snapshot::totals_of(&self.fresh(), groups)
     }
 
     /// Oldest first.

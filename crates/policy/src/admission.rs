@@ -10,7 +10,7 @@ mod tests;
 
 use crate::{Bytes, DeviceId};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Placement {
@@ -45,6 +45,8 @@ pub struct Applicant {
     pub count: usize,
     /// Of equals, the first is chosen.
     pub candidates: Vec<Candidate>,
+    /// Its user and [lane](crate::queue), in which it cannot start before those ahead of it.
+    pub lane: Option<(u32, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,8 +70,14 @@ pub fn decide(applicant: &Applicant, ahead: &[Applicant], placement: Placement) 
     let Some(mut chosen) = kept.choose(applicant, placement) else {
         return Verdict::NoRoom;
     };
+    let mut held_up = BTreeSet::new();
     for (place, waiter) in ahead.iter().enumerate() {
-        kept.keep_for(waiter);
+        if waiter.lane.is_some_and(|lane| held_up.contains(&lane)) {
+            continue;
+        }
+        if !kept.keep_for(waiter) {
+            held_up.extend(waiter.lane);
+        }
         match kept.choose(applicant, placement) {
             Some(still_open) => chosen = still_open,
             None => return Verdict::Behind(place),
@@ -115,12 +123,15 @@ impl Kept {
         (due.len() >= waiter.count).then_some(due)
     }
 
-    fn keep_for(&mut self, waiter: &Applicant) {
+    /// Returns whether the waiter can start now.
+    fn keep_for(&mut self, waiter: &Applicant) -> bool {
         let starting = self.choose(waiter, Placement::Spread);
+        let can_start = starting.is_some();
         for candidate in starting.or_else(|| self.due(waiter)).unwrap_or_default() {
             for bound in &candidate.bounds {
                 *self.0.entry((candidate.device, bound.id)).or_default() += candidate.need;
             }
         }
+        can_start
     }
 }

@@ -123,6 +123,11 @@ impl Devices {
         self.nvml.as_ref().ok()?.free(id)
     }
 
+    /// The percentage of the driver's last sample in which a kernel was running.
+    pub fn utilisation(&self, id: DeviceId) -> Option<u32> {
+        self.nvml.as_ref().ok()?.utilisation(id)
+    }
+
     pub fn processes(&self, id: DeviceId) -> Vec<Process> {
         self.nvml
             .as_ref()

@@ -29,6 +29,13 @@ impl Nvml {
         Some(nvml::memory(self.handle(device)?)?.0)
     }
 
+    pub fn utilisation(&self, device: DeviceId) -> Option<u32> {
+        let handle = self.handle(device)?;
+        let [kernels, _memory] =
+            ask(|out| real::nvmlDeviceGetUtilizationRates(handle, out)).ok()?;
+        Some(kernels)
+    }
+
     /// Compute and graphics processes, each once.
     pub fn processes(&self, device: DeviceId) -> Vec<Process> {
         let lists = [nvml::compute_processes, nvml::graphics_processes];

@@ -15,8 +15,8 @@ use cuota_policy::{Bytes, DeviceId, pressure::Pressure};
 use std::time::SystemTime;
 
 pub struct Source {
-    observer: Observer,
-    devices: Devices,
+    pub observer: Observer,
+    pub devices: Devices,
     /// Mistakes in the settings, and why there is no driver.
     problems: Vec<String>,
 }
@@ -94,6 +94,7 @@ impl Source {
             reserved_taken_bytes: device.reserved_taken,
             available_bytes: available,
             pressure: Pressure::of(available, total, false),
+            utilisation_percent: self.devices.utilisation(id),
         }
     }
 

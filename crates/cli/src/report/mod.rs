@@ -55,6 +55,8 @@ pub struct Device {
     /// What is neither used nor reserved.
     pub available_bytes: Bytes,
     pub pressure: Pressure,
+    /// How much of the time a kernel was running. It is `None` where NVML cannot tell.
+    pub utilisation_percent: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize)]

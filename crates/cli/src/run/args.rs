@@ -4,10 +4,12 @@ use super::request::{PAGE, Request};
 use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Exit, Result};
 use crate::occupancy::IDLE_USE;
+use cuota_config::text::is_active;
 use cuota_config::{GroupPath, Limit, PoolMode, parse};
 use cuota_policy::Bytes;
 use cuota_policy::admission::Placement;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// Run a program under a memory limit, with room reserved if asked
@@ -19,7 +21,8 @@ use std::time::Duration;
   cuota run --max 8GiB -- python train.py
   cuota run --summary -- python train.py               learn what limit it needs
   cuota run --reserve 20GiB --wait -- python train.py  queue until a GPU has room
-  cuota run --share 1/2 --gpus 2 -- torchrun --nproc-per-node 2 train.py")]
+  cuota run --share 1/2 --gpus 2 -- torchrun --nproc-per-node 2 train.py
+  cuota run --detach --name lr3 --reserve auto -- python train.py --lr 3e-4")]
 pub struct Args {
     /// The limit on each device: 8GiB, 25%, or 0=8GiB,1=4GiB [default: what is reserved]
     #[arg(long, value_name = "SIZE")]
@@ -33,23 +36,44 @@ pub struct Args {
     /// At the end, print the peak use, the refusals and the driver calls saved
     #[arg(long)]
     pub(super) summary: bool,
+    /// At the end, write the job's record to this file, as `cuota jobs --json` gives it
+    #[arg(long, value_name = "FILE")]
+    pub(super) summary_json: Option<PathBuf>,
+    /// Exit with 70 if the program succeeds although it was refused memory
+    #[arg(long)]
+    pub(super) fail_on_refusal: bool,
+    /// Print the job's id and return; the job queues if it must, and outlives the terminal
+    #[arg(long, short)]
+    pub(super) detach: bool,
+    /// A name for `cuota jobs`, `logs`, `wait`, `cancel` and `report`; several jobs may share one
+    #[arg(long, value_parser = name)]
+    pub(super) name: Option<String>,
 
-    /// Keep this much for the job, from before it starts until it ends
-    #[arg(long, value_name = "SIZE", group = "reservation")]
+    /// Keep this much for the job, from before it starts until it ends; auto goes by its earlier runs
+    #[arg(long, value_name = "SIZE", group = "reservation", value_parser = reserve)]
     #[arg(help_heading = "Reserving")]
-    reserve: Option<Limit>,
+    reserve: Option<Reserve>,
     /// Reserve this part of a device: 1/4, 0.25 or 25%
     #[arg(long, value_name = "PART", group = "reservation", value_parser = part, help_heading = "Reserving")]
     share: Option<(u64, u64)>,
     /// Let processes on the movable pool use the reservation until the job needs it
     #[arg(long, requires = "reservation", help_heading = "Reserving")]
-    pub(super) lend: bool,
+    lend: bool,
     /// Queue if there is no room yet
     #[arg(long, requires = "reservation", help_heading = "Reserving")]
     wait: bool,
     /// Queue, but give up after this long: 90s, 30min, 2h
     #[arg(long, value_name = "TIME", requires = "reservation", value_parser = parse::duration, help_heading = "Reserving")]
     timeout: Option<Duration>,
+    /// Go before your own waiting jobs that have a lower number; it never passes another user's [default: 0]
+    #[arg(
+        long,
+        value_name = "N",
+        requires = "reservation",
+        allow_negative_numbers = true,
+        help_heading = "Reserving"
+    )]
+    pub(super) priority: Option<i32>,
 
     /// Take the same amount on each of this many devices [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Placing")]
@@ -67,7 +91,18 @@ pub struct Args {
     pub(super) command: Vec<OsString>,
 }
 
+#[derive(Clone)]
+enum Reserve {
+    Auto,
+    Amount(Limit),
+}
+
 impl Args {
+    pub(super) fn words(&self) -> Vec<String> {
+        let words = self.command.iter().map(|word| word.to_string_lossy());
+        words.map(String::from).collect()
+    }
+
     /// Whether cuota chooses the job's devices.
     pub(super) fn places(&self) -> bool {
         self.reserve.is_some()
@@ -76,12 +111,22 @@ impl Args {
             || !self.device.is_empty()
     }
 
-    pub(super) fn request<'a>(&self, devices: &'a Devices) -> Result<Request<'a>> {
+    /// `auto` is given the devices that would do, and returns the amount for `--reserve auto`.
+    pub(super) fn request<'a>(
+        &self,
+        devices: &'a Devices,
+        auto: impl FnOnce(&[&Device]) -> Result<Bytes>,
+    ) -> Result<Request<'a>> {
         let candidates = self.candidates(devices)?;
         let named = (!self.device.is_empty()).then_some(candidates.len());
         let count = self.gpus.map(|count| count as usize).or(named).unwrap_or(1);
-        let bind = |reserve| devices::bind(reserve, "--reserve", &devices.infos());
-        let reserve = self.reserve.clone().map(bind).transpose()?;
+        let reserve = match self.reserve.clone() {
+            Some(Reserve::Amount(amount)) => {
+                Some(devices::bind(amount, "--reserve", &devices.infos())?)
+            }
+            Some(Reserve::Auto) => Some(Limit::of(auto(&candidates)?)),
+            None => None,
+        };
         if reserve.as_ref().is_some_and(|reserve| !reserve.is_set()) {
             return Err(usage(
                 "--reserve takes an amount, as in --reserve 20GiB; --share 1/1 is a whole device"
@@ -103,11 +148,14 @@ impl Args {
             needs,
             slack: whole_pages(share.unwrap_or_default().scaled(1, 16)).min(IDLE_USE),
             count,
+            lends: self.lend,
             placement: match self.pack {
                 true => Placement::Pack,
                 false => Placement::Spread,
             },
-            timeout: self.timeout.or(self.wait.then_some(parse::NEVER)),
+            timeout: self
+                .timeout
+                .or((self.wait || self.detach).then_some(parse::NEVER)),
         })
     }
 
@@ -155,6 +203,23 @@ fn whole_pages(size: Bytes) -> Bytes {
 
 fn usage(message: String) -> Error {
     Error::with(Exit::Usage, message)
+}
+
+fn reserve(typed: &str) -> std::result::Result<Reserve, parse::BadValue> {
+    match typed.trim().eq_ignore_ascii_case("auto") {
+        true => Ok(Reserve::Auto),
+        false => typed.parse().map(Reserve::Amount),
+    }
+}
+
+fn name(typed: &str) -> std::result::Result<String, &'static str> {
+    match typed.trim() {
+        name if name.is_empty() || name.len() > 100 => Err("a name has 1 to 100 bytes"),
+        name if name.parse::<u64>().is_ok() => Err("a number would be taken for an id; try run-7"),
+        name if name.starts_with('@') => Err("an @ in front stands for another user"),
+        name if name.contains(is_active) => Err("a name cannot hold control characters"),
+        name => Ok(name.into()),
+    }
 }
 
 /// Parses a share into a numerator and a denominator.

@@ -8,7 +8,6 @@ use cuota_config::{current_user, printable};
 use cuota_ledger::{EventKind, History, Observer, Snapshot};
 use cuota_policy::{Bytes, DeviceId};
 use std::cell::LazyCell;
-use std::ffi::CStr;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -50,7 +49,7 @@ impl<'a> ExitReport<'a> {
                 let unsaid = wrong_device.filter(|_| !self.findings.used_other_device);
                 return unsaid.into_iter().for_each(output::warn);
             }
-            Some(signal) => format!("was killed by signal {signal} ({})", signal_name(signal)),
+            Some(signal) => format!("was killed by {}", words::signal(signal)),
             None => format!("exited with status {}", self.status.code().unwrap_or(0)),
         };
         let program = printable(&self.launch.command.get_program().to_string_lossy());
@@ -160,11 +159,4 @@ impl<'a> ExitReport<'a> {
         // Its list of neighbours would repeat the one that follows it here.
         Some(message.split("; also on the device").next()?.into())
     }
-}
-
-fn signal_name(signal: i32) -> String {
-    // SAFETY: glibc returns a C string for any number, and it is copied at once.
-    unsafe { CStr::from_ptr(libc::strsignal(signal)) }
-        .to_string_lossy()
-        .into_owned()
 }

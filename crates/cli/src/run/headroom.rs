@@ -1,16 +1,20 @@
 //! Works out, from one snapshot of the ledger, how much room each job in the queue has under each limit.
 
 use crate::devices::Devices;
-use crate::occupancy::{DeviceUse, Occupancy};
-use crate::procfs;
+use crate::occupancy::{self, DeviceUse, Occupancy};
+use crate::{history, procfs};
 use cuota_ledger::{
-    Cause, GroupReport, Job, MemberReport, Refusal, ReservationRequest, Snapshot, Waiter,
+    AccountReport, Cause, GroupReport, Job, MemberReport, Refusal, ReservationRequest, Snapshot,
+    Waiter,
 };
 use cuota_policy::admission::{Applicant, Bound, Candidate};
 use cuota_policy::{Bytes, DeviceId};
 
 /// A waiter looks for room several times a second, so one that has not for this long is not running.
 const WAITER_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// Waiters further back in a lane than this are taken not to start yet, so no room is kept for them.
+const WAITERS_PER_LANE: usize = 32;
 
 pub struct Headroom {
     snapshot: Snapshot,
@@ -28,7 +32,9 @@ struct Constraint {
 impl Headroom {
     /// Returns `None` while the ledger does not show the job, as it may just after its files were deleted.
     pub fn read(job: &Job, devices: &Devices) -> Option<Self> {
-        let Occupancy { snapshot, devices } = Occupancy::read(devices, |infos| job.snapshot(infos));
+        let Occupancy { snapshot, devices } = Occupancy::read(devices, |infos| {
+            job.snapshot_with_backlog(infos, WAITERS_PER_LANE)
+        });
         let is_own = |member: &&MemberReport| member.is_job && member.group == *job.group();
         let own = snapshot.members.iter().find(is_own)?.clone();
         Some(Self {
@@ -40,14 +46,26 @@ impl Headroom {
 
     /// The waiters in front of this job. One that is stopped keeps its place, but no room.
     pub fn ahead(&self) -> Vec<&Waiter> {
-        let is_ahead = |waiter: &&Waiter| waiter.job.id != self.own.id;
-        // A waiter in another PID namespace, or frozen with its container, can only be seen to stop polling.
+        let queue = self.snapshot.queue.iter();
+        let ahead = queue.take_while(|waiter| !self.is_own(waiter));
+        let mut frozen_lanes = Vec::new();
         let is_running = |waiter: &&Waiter| {
-            waiter.last_seen.elapsed().unwrap_or_default() <= WAITER_TIMEOUT
-                && !waiter.job.pid.is_some_and(procfs::is_stopped)
+            if waiter.job.pid.is_some_and(procfs::is_stopped) {
+                return false;
+            }
+            // A waiter in another PID namespace, or frozen with its container, can only be seen to stop
+            // polling. Those behind it in its lane sleep on.
+            if waiter.last_seen.elapsed().unwrap_or_default() > WAITER_TIMEOUT {
+                frozen_lanes.push(waiter.lane);
+                return false;
+            }
+            !(waiter.is_asleep && frozen_lanes.contains(&waiter.lane))
         };
-        let ahead = self.snapshot.queue.iter().take_while(is_ahead);
         ahead.filter(is_running).collect()
+    }
+
+    fn is_own(&self, waiter: &Waiter) -> bool {
+        (waiter.job.user, &waiter.job.group) == (self.own.user, &self.own.group)
     }
 
     /// Whether a job has been charged for a reservation and is still in the queue, so that it counts twice.
@@ -57,14 +75,32 @@ impl Headroom {
         accounts.any(|account| account.held > Bytes::ZERO)
     }
 
-    /// Adds up the caches of the processes in the group that refused.
-    pub fn cached(&self, refusal: &Refusal) -> Bytes {
-        let members = self.snapshot.members.iter();
-        members
-            .filter(|member| refusal.group.covers(member.user, &member.group))
-            .flat_map(|member| &member.accounts)
-            .filter(|account| account.device == refusal.device.id)
-            .map(|account| account.usage.all_cached())
+    /// The most room that the processes in the group that refused would make, if each gave back `part`.
+    pub fn releasable(&self, refusal: &Refusal, part: fn(&AccountReport) -> Bytes) -> Bytes {
+        let counts = |device| refusal.cause == Cause::TotalMax || device == refusal.device.id;
+        let of_member = |(member, account): (&MemberReport, &AccountReport)| {
+            // What another job gives back inside its reservation is still kept for it.
+            let is_other_job = |group: &&GroupReport| {
+                let name = group.key.path.names().last();
+                name.is_some_and(history::is_job)
+                    && !group.key.covers(self.own.user, &self.own.group)
+            };
+            let jobs = self
+                .enclosing(member)
+                .map(|(_, group)| group)
+                .filter(is_other_job);
+            let at = self
+                .devices
+                .iter()
+                .position(|on| on.info.id == account.device);
+            let uses = jobs.filter_map(|job| Some(job.devices[at?]));
+            uses.map(|here| here.current - here.min)
+                .fold(part(account), Bytes::min)
+        };
+        occupancy::accounts(&self.snapshot)
+            .filter(|(member, _)| refusal.group.covers(member.user, &member.group))
+            .filter(|(_, account)| counts(account.device))
+            .map(of_member)
             .sum()
     }
 
@@ -86,6 +122,7 @@ impl Headroom {
         Applicant {
             count: request.count as usize,
             candidates,
+            lane: None,
         }
     }
 

@@ -2,13 +2,18 @@
 
 mod admit;
 mod args;
+mod auto;
+mod detach;
 mod exit_report;
 mod headroom;
+mod lane;
 mod launchers;
 mod neighbours;
 mod program;
+mod record;
 mod request;
 mod signals;
+mod waiting;
 mod watch;
 mod witness;
 
@@ -16,16 +21,23 @@ pub use args::Args;
 
 use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Exit, Result};
-use crate::{executable, library, output};
+use crate::occupancy::IDLE_USE;
+use crate::{executable, history, library, output, words};
 use cuota_config::{DeviceInfo, GroupPath, Limit, Settings, printable};
-use cuota_ledger::Job;
+use cuota_ledger::{Ending, Job};
 use program::Program;
+use record::Record;
 use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use watch::{Assignment, Findings, Watch};
+
+/// A running job's record is brought up to date at a sixteenth of its age, within these bounds.
+const SHORTEST_UPDATE_PERIOD: Duration = Duration::from_secs(1);
+const LONGEST_UPDATE_PERIOD: Duration = Duration::from_secs(60);
 
 /// A job that has its room and has not started.
 struct Launch {
@@ -39,21 +51,51 @@ struct Launch {
 
 impl Args {
     pub fn run(self) -> Result {
+        let submitter = self.detach.then(detach::leave_caller).transpose();
         signals::exit_on_termination();
-        let mut launch = self.prepare().map_err(as_not_started)?;
-        let (status, findings) = launch.supervise()?;
+        let record = submitter.and_then(|submitter| Record::new(&self, submitter));
+        let mut record = record.map_err(as_not_started)?;
+        let outcome = self.carry_out(&mut record).map_err(|error| {
+            output::say(&error.message);
+            record.fail(&error);
+            Error::with(error.exit, "")
+        });
+        record.close();
+        signals::exit_like(outcome?)
+    }
+
+    fn carry_out(&self, record: &mut Record) -> Result<ExitStatus> {
+        let mut launch = self.prepare(record).map_err(as_not_started)?;
+        record.start(&launch.job).map_err(as_not_started)?;
+        let (status, findings) = launch.supervise(record)?;
+        record.update(&launch.job);
+        let is_refused = self.fail_on_refusal && status.success() && record.refusals() > 0;
+        let own_status = match is_refused {
+            true => ExitStatus::from_raw((Exit::Refused as i32) << 8),
+            false => status,
+        };
+        // This comes before the report, which may wait for a driver that has hung.
+        record.end(match own_status.signal() {
+            Some(signal) => Ending::Signalled(signal as u8),
+            None => Ending::Exited(own_status.code().unwrap_or_default() as u8),
+        });
         let report = exit_report::ExitReport::new(&launch, status, findings);
         report.explain();
         if self.summary {
             report.summarise();
         }
-        drop(launch);
-        signals::exit_like(status)
+        if is_refused {
+            let refusals = words::count(record.refusals(), "refusal");
+            output::say(format_args!(
+                "the program succeeded after {refusals} of GPU memory, which --fail-on-refusal counts as a failure; see `cuota events`"
+            ));
+        }
+        waiting::close(launch.job);
+        Ok(own_status)
     }
 
-    fn prepare(&self) -> Result<Launch> {
-        let words = self.command.iter().map(|word| word.to_string_lossy());
-        let words: Vec<_> = words.map(String::from).collect();
+    fn prepare(&self, record: &mut Record) -> Result<Launch> {
+        let words = self.words();
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
         // This comes before any wait, so that a typing mistake does not cost a place in the queue.
@@ -69,22 +111,23 @@ impl Args {
             .into_iter()
             .for_each(output::warn);
 
-        let job = Job::open(&settings, Limit::default())?;
-        if self.lend {
-            job.lend()?;
-        }
+        let mut job = Job::open(&settings, Limit::default())?;
         let find_devices = || signals::with_stop_blocked(Devices::find);
         let mut assignment = Assignment::default();
         let max = match self.max.clone() {
             _ if self.places() => {
                 let max;
-                (max, assignment) = self.place(&job, &find_devices()?, &mut command)?;
+                (job, max, assignment) =
+                    self.place(job, &settings, record, &find_devices()?, &mut command)?;
                 max
             }
             Some(max) if max.uses_ordinals() => bind_as_seen(max, &find_devices()?.visible()?)?,
             max => max.unwrap_or_default(),
         };
         job.limit(max.clone())?;
+        if !self.places() {
+            record.open(&settings, job.group(), None, None)?;
+        }
         command.env("CUOTA_GROUP", job.group().as_str());
         if max.is_set() {
             // The limit must also hold for a process that first uses CUDA after this one has gone.
@@ -126,12 +169,27 @@ impl Args {
     /// Chooses devices and reserves on them. Returns the job's limit.
     fn place(
         &self,
-        job: &Job,
+        job: Job,
+        settings: &Settings,
+        record: &mut Record,
         devices: &Devices,
         command: &mut Command,
-    ) -> Result<(Limit, Assignment)> {
-        let request = self.request(devices)?;
-        let shares = admit::admit(job, devices, &request)?;
+    ) -> Result<(Job, Limit, Assignment)> {
+        let most_on = |device: &&Device| {
+            let max = self
+                .max
+                .as_ref()
+                .and_then(|max| max.for_device(&device.info()));
+            // A reservation of the very last byte would wait for ever beside an X server.
+            let most = job.capacity(device.info()).min(device.total - IDLE_USE);
+            most.min(max.unwrap_or(most))
+        };
+        let request = self.request(devices, |candidates| {
+            let most = candidates.iter().map(most_on).max().unwrap_or_default();
+            auto::amount(settings, record.facts(), most)
+        })?;
+        let (job, shares) = waiting::admit(job, settings, record, devices, &request)?;
+        record.set_shares(&shares);
         let chosen: Vec<_> = shares.iter().map(|(device, _)| *device).collect();
         devices::show_only(&chosen, command);
         let largest = shares.iter().map(|(_, need)| *need).max();
@@ -147,21 +205,30 @@ impl Args {
             devices: chosen.into_iter().cloned().collect(),
             is_reserved: request.reserves(),
         };
-        Ok((max, assignment))
+        Ok((job, max, assignment))
     }
 }
 
 impl Launch {
-    fn supervise(&mut self) -> Result<(ExitStatus, Findings)> {
+    fn supervise(&mut self, record: &mut Record) -> Result<(ExitStatus, Findings)> {
         let watch = Watch::new(&self.job, &self.assignment);
         let program =
             Program::start(&mut self.command).map_err(|error| cannot_run(&self.command, error))?;
-        let (job, has_ended) = (&self.job, AtomicBool::new(false));
+        record.set_program(program.pid());
+        let (job, has_ended, start) = (&self.job, AtomicBool::new(false), Instant::now());
+        job.waker_of_queue()();
         std::thread::scope(|threads| {
-            // This thread restores the job's entry if the ledger is deleted. The job can run without it.
+            // This thread updates the job's record, and restores its entry if the ledger is deleted.
+            // The job can run without it.
             _ = std::thread::Builder::new().spawn_scoped(threads, || {
-                while !has_ended.load(Ordering::Acquire) {
-                    job.wait(Duration::from_secs(3600));
+                loop {
+                    job.wait(
+                        (start.elapsed() / 16).clamp(SHORTEST_UPDATE_PERIOD, LONGEST_UPDATE_PERIOD),
+                    );
+                    if has_ended.load(Ordering::Acquire) {
+                        break;
+                    }
+                    record.update(job);
                 }
             });
             let (running, until) = mpsc::channel();
@@ -188,12 +255,8 @@ fn bind_as_seen(max: Limit, seen: &[&Device]) -> Result<Limit> {
 
 /// The innermost job that `group` is in, or the root.
 fn enclosing_job(group: &GroupPath) -> GroupPath {
-    let is_job = |name: &str| match name.split('-').collect::<Vec<_>>()[..] {
-        ["job", pid, tag] => pid.parse::<u32>().is_ok() && tag.len() == 6,
-        _ => false,
-    };
     let names: Vec<_> = group.names().collect();
-    let innermost = names.into_iter().rposition(is_job);
+    let innermost = names.into_iter().rposition(history::is_job);
     group.ancestor(innermost.map_or(0, |place| place + 1))
 }
 

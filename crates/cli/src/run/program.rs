@@ -40,6 +40,10 @@ impl Program {
         })
     }
 
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw_pid() as u32
+    }
+
     pub fn wait(mut self) -> io::Result<ExitStatus> {
         let status = loop {
             // Any child is reaped, because a container's first process inherits orphans.

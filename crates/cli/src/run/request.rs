@@ -17,6 +17,7 @@ pub struct Request<'a> {
     pub slack: Bytes,
     pub count: usize,
     pub placement: Placement,
+    pub lends: bool,
     /// How long the job waits in the queue. With `None` it does not wait.
     pub timeout: Option<Duration>,
 }

@@ -1,6 +1,9 @@
 //! What `cuota top` draws. Each part of a bar has its own character, so colour is never needed.
 
-use crate::report::{Device, Report, columns};
+use super::action::Action;
+use super::sections::Reading;
+use crate::history::Row;
+use crate::report::Device;
 use crate::table::cut;
 use cuota_config::printable;
 use cuota_policy::{Bytes, pressure::Pressure};
@@ -30,9 +33,23 @@ enum Order {
     Age,
 }
 
+/// What the next key answers.
+pub enum Prompt {
+    Filter,
+    Confirm(Action),
+}
+
 #[derive(Default)]
 pub struct View {
-    report: Report,
+    pub prompt: Option<Prompt>,
+    pub filter: String,
+    /// This stays on the last line until the next key.
+    pub notice: Option<String>,
+    reading: Reading,
+    /// The id of the selected job.
+    selected: Option<String>,
+    /// The jobs that were last drawn, each with the number of its line.
+    selectable: Vec<(usize, String)>,
     /// Each device's readings of memory in use, by its UUID. The newest comes first.
     history: HashMap<String, VecDeque<Bytes>>,
     order: Order,
@@ -41,13 +58,13 @@ pub struct View {
 }
 
 impl View {
-    pub fn update(&mut self, report: Report) {
-        for device in &report.devices {
+    pub fn update(&mut self, reading: Reading) {
+        for device in &reading.report.devices {
             let readings = self.history.entry(device.at.uuid.clone()).or_default();
             readings.push_front(device.used_bytes);
             readings.truncate(HISTORY);
         }
-        self.report = report;
+        self.reading = reading;
     }
 
     pub fn next_order(&mut self) {
@@ -66,6 +83,37 @@ impl View {
         self.first_line = self.first_line.saturating_add_signed(lines);
     }
 
+    fn selected_place(&self) -> Option<usize> {
+        let mut ids = self.selectable.iter().map(|(_, id)| id);
+        ids.position(|id| Some(id) == self.selected.as_ref())
+    }
+
+    /// A job that the filter hides is not selected.
+    pub fn selected_job(&self) -> Option<&Row> {
+        let (_, id) = &self.selectable[self.selected_place()?];
+        self.reading.jobs.iter().find(|job| job.id == *id)
+    }
+
+    /// Moves the selection and brings it into view. Past the first or the last job, it scrolls.
+    pub fn select_by(&mut self, step: isize) {
+        let first_in_view = || {
+            self.selectable
+                .iter()
+                .position(|(line, _)| *line >= self.first_line)
+        };
+        let place = self
+            .selected_place()
+            .map_or_else(first_in_view, |it| it.checked_add_signed(step));
+        let Some((line, id)) = place.and_then(|place| self.selectable.get(place)) else {
+            return self.scroll_by(step);
+        };
+        self.selected = Some(id.clone());
+        self.first_line = self
+            .first_line
+            .min(*line)
+            .max((line + 1).saturating_sub(self.height));
+    }
+
     pub fn draw(&mut self, frame: &mut Frame) {
         let [body, foot] =
             Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(frame.area());
@@ -76,21 +124,38 @@ impl View {
         let below = (lines.len() - self.first_line).saturating_sub(self.height);
         frame.render_widget(Paragraph::new(lines.split_off(self.first_line)), body);
 
+        let width = usize::from(foot.width);
+        let message = match &self.prompt {
+            Some(Prompt::Confirm(action)) => Some(action.question()),
+            Some(Prompt::Filter) => Some(format!("filter: {}_", self.filter)),
+            None => self.notice.clone(),
+        };
+        if let Some(message) = message {
+            return frame.render_widget(Span::from(cut(&printable(&message), width)).bold(), foot);
+        }
         let mut keys = format!("q quit  s sort: {order}");
         keys.extend((below > 0).then(|| format!("  ↓ {below} more")));
+        keys += &match self.filter.as_str() {
+            "" => "  / filter".into(),
+            filter => format!("  / filter: {}", printable(filter)),
+        };
+        keys += match self.selected_job() {
+            Some(_) => "  t trim  z suspend  r resume  c cancel",
+            None => "  ↑↓ select a job",
+        };
         let legend = PARTS.map(|(mark, name, colour)| {
             [format!("  {mark}").fg(colour), format!(" {name}").into()]
         });
         let legend = Line::from_iter(legend.into_iter().flatten());
-        if legend.width() + keys.chars().count() <= foot.width.into() {
+        if legend.width() + keys.chars().count() <= width {
             frame.render_widget(legend.right_aligned(), foot);
         }
-        frame.render_widget(Span::from(keys).dim(), foot);
+        frame.render_widget(Span::from(cut(&keys, width)).dim(), foot);
     }
 
     /// Sorts the processes, and returns the name of their order.
     fn sort(&mut self) -> &'static str {
-        let processes = &mut self.report.processes;
+        let processes = &mut self.reading.report.processes;
         let longest = |seconds: f64| Reverse((seconds * 1e3) as u64);
         match self.order {
             Order::Memory => {
@@ -108,27 +173,34 @@ impl View {
         }
     }
 
-    fn lines(&self, width: usize) -> Vec<Line<'static>> {
-        let problems = self.report.problems.iter();
+    fn lines(&mut self, width: usize) -> Vec<Line<'static>> {
+        let problems = self.reading.report.problems.iter();
         let mut lines: Vec<_> = problems
             .map(|problem| Line::from(cut(&printable(problem), width)).yellow())
             .collect();
-        for device in &self.report.devices {
+        for device in &self.reading.report.devices {
             lines.extend([
                 title(device, width),
                 bar(device, width),
                 self.history_line(device, width),
             ]);
         }
-        for (heading, table) in columns::sections(&self.report) {
-            let mut rows = table.lines(Some(width)).into_iter();
-            let titles = format!("{:width$}", rows.next().unwrap_or_default());
+        self.selectable.clear();
+        // The first column is kept for the mark of the selected job.
+        for section in self.reading.sections(width.saturating_sub(1), &self.filter) {
             lines.extend([
                 Line::default(),
-                Line::from(heading).bold(),
-                Line::from(titles).reversed(),
+                Line::from(section.heading).bold(),
+                Line::from(format!(" {:width$}", section.titles)).reversed(),
             ]);
-            lines.extend(rows.map(Line::from));
+            for (row, id) in section.rows {
+                let line = match id.is_some() && id == self.selected {
+                    true => Line::from(format!(">{row}")).bold(),
+                    false => Line::from(format!(" {row}")),
+                };
+                self.selectable.extend(id.map(|id| (lines.len(), id)));
+                lines.push(line);
+            }
         }
         lines
     }
@@ -155,9 +227,13 @@ fn title(device: &Device, width: usize) -> Line<'static> {
         _ => Color::Red,
     };
     let name = printable(device.name.as_deref().unwrap_or_default());
+    let busy = device
+        .utilisation_percent
+        .map(|percent| format!(", {percent}% busy"));
     let parts = [
         format!("GPU {}", device.at.label()).bold(),
         format!("  {} of {} used", device.used_bytes, device.total_bytes).into(),
+        busy.unwrap_or_default().into(),
         format!(", {} available", device.available_bytes).into(),
         format!(", pressure {}", device.pressure.name()).fg(colour),
         format!("  {name}").dim(),
@@ -213,10 +289,9 @@ mod tests {
     fn history_keeps_the_newest_readings_that_fit_at_any_size() {
         let mut view = View::default();
         for used in [1, 2, 4, 8] {
-            view.update(Report {
-                devices: vec![device(used)],
-                ..Report::default()
-            });
+            let mut reading = Reading::default();
+            reading.report.devices.push(device(used));
+            view.update(reading);
         }
         assert_eq!(view.history_line(&device(8), 3).to_string(), "▂▄█");
         for size in 0..8 {

@@ -317,6 +317,7 @@ macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $ex
         #[safe] nvmlDeviceGetHandleByIndex_v2 (index: u32, out: Ptr<NvmlDevice>);
         #[safe] nvmlDeviceGetCount_v2 (out: Ptr<u32>);
         #[safe] nvmlDeviceGetMigMode (device: NvmlDevice, current: Ptr<u32>, pending: Ptr<u32>);
+        #[safe] nvmlDeviceGetUtilizationRates (device: NvmlDevice, out: Ptr<[u32; 2]>);
         nvmlDeviceGetName (device: NvmlDevice, out: Ptr<u8>, size: u32);
         nvmlDeviceGetUUID (device: NvmlDevice, out: Ptr<u8>, size: u32);
     }

@@ -1,7 +1,11 @@
 //! Format 1: what the tables hold. The order of fields and variants is the format, so only append.
 
+mod run;
 mod usage;
 
+pub use run::{
+    Cancellation, Ending, LATEST_ID_AT, RUNS_HEADER, RunDevice, RunRecord, StoredRun, TicketRecord,
+};
 pub use usage::{Relocation, ShortName, Usage};
 
 use crate::os::process::ProcessId;
@@ -111,6 +115,8 @@ pub struct HistoryRecord {
     pub levels: Vec<HistoryLevel>,
     /// The most that one of its writers needed. It is zero if the last was of the first release.
     pub need: Need,
+    /// What its writers held, summed over time.
+    pub mib_ms: u64,
 }
 
 /// What a member saw of one of the groups that it is in.
@@ -206,4 +212,6 @@ tables! {
     HistoryRecord: "tallies", 1024;
     RequestRecord: "requests", 512;
     Replies: "answers", 4096;
+    TicketRecord: "tickets", 64;
+    Cancellation: "cancellations", 64;
 }

@@ -208,7 +208,11 @@ impl Claim<'_> {
 impl Inner {
     /// Changes an account and writes it. If the write fails, maintenance tries again.
     pub(super) fn update(&mut self, id: AccountId, change: impl FnOnce(&mut Account)) {
-        change(&mut self.replica.own.accounts[id.0]);
+        let account = &mut self.replica.own.accounts[id.0];
+        change(account);
+        self.figures[id.0]
+            .holding
+            .set(account.held - account.unconfirmed);
         let write = |inner: &Self| {
             inner
                 .registration
@@ -232,5 +236,6 @@ impl Inner {
         if let Some(history) = &mut self.figures[id.0].history {
             history.raise_peaks(&self.registration, &mut self.replica, device);
         }
+        self.note_own_peak(id);
     }
 }

@@ -107,6 +107,13 @@ impl HistoryWriter {
         }
     }
 
+    pub fn count_time(&mut self, registration: &Registration, mib_ms: u64) {
+        if mib_ms > 0 {
+            self.record.mib_ms = self.record.mib_ms.saturating_add(mib_ms);
+            self.save(registration);
+        }
+    }
+
     pub fn count_refusal(&mut self, registration: &Registration, by: Option<&GroupKey>) {
         self.record.refusals = self.record.refusals.saturating_add(1);
         if let Some(level) = by.map(|group| self.level(group)) {

@@ -112,6 +112,7 @@ impl Inner {
         for (index, device) in self.replica.own.devices.clone().iter().enumerate() {
             self.raise_peaks(AccountId(index), device);
         }
+        self.checkpoint_if_due();
     }
 
     /// Joins again at once if the accounts have been deleted, or their descriptor closed.

@@ -5,6 +5,7 @@ mod history;
 mod maintenance;
 mod reclaim;
 mod registration;
+mod run;
 mod serve;
 mod waker;
 
@@ -64,6 +65,7 @@ pub(crate) struct Inner {
     next_loan: Option<Instant>,
     /// The second of the latest event, and how many events there were in it.
     events: (u64, u32),
+    run: Box<run::OwnRun>,
 }
 
 /// What is kept beside each account.
@@ -73,6 +75,7 @@ struct Figures {
     history: Option<HistoryWriter>,
     /// What was held outside cuota when the device's free memory was last given.
     outside: Bytes,
+    holding: run::Holding,
 }
 
 impl Member {
@@ -83,6 +86,8 @@ impl Member {
 
     pub(crate) fn join_as(settings: &Settings, own: OwnRecords) -> Result<Self> {
         let (generation, id, now) = (Generation::current(), own.member.id, os::now());
+        // Made inside `Inner`'s literal, this would cost the stack a copy of the replica.
+        let run = run::OwnRun::new(now);
         let mut replica = Replica::open(settings, own)?;
         replica.adopt_limits();
         let state =
@@ -101,6 +106,7 @@ impl Member {
             write_error: None,
             next_loan: Some(now),
             events: (0, 0),
+            run,
         };
         inner.publish_standing_groups();
         inner.replica.refresh(Sweep::Never);
@@ -152,6 +158,9 @@ impl Member {
         let mut figures = Figures::default();
         (figures.published.member, figures.history) = (self.id, inner.open_history(&device));
         inner.figures.push(figures);
+        if index == 0 {
+            inner.begin_run();
+        }
         Ok(AccountId(index))
     }
 
@@ -269,6 +278,7 @@ impl Member {
                 let (dir, own) = (&registration.dir, &inner.replica.own.member);
                 _ = events::record(dir, EventKind::Refusal, &own.group, &own.command, message);
             }
+            inner.save_run();
         });
     }
 }

@@ -49,12 +49,18 @@ impl Member {
     /// Sleeps until there is a request, [`Member::wake`] is called, or the time is up. One thread
     /// should spend its spare time here, because this also keeps the membership in repair.
     pub fn wait(&self, timeout: Duration) -> Requests {
+        self.wait_until(timeout, false)
+    }
+
+    /// With `ends_at_ring`, the doorbell ends the wait even if there is no request.
+    pub(crate) fn wait_until(&self, timeout: Duration, ends_at_ring: bool) -> Requests {
         let (start, mut was_rung) = (os::now(), false);
         while self.generation.is_current() {
             let until_maintenance = locked(&self.maintenance).run(self);
             let requests = locked(&self.inner).new_requests(was_rung);
             let left = timeout.saturating_sub(os::now() - start);
-            if !requests.is_empty() || self.waker.take_wake() || left.is_zero() {
+            let is_over = left.is_zero() || ends_at_ring && was_rung;
+            if !requests.is_empty() || self.waker.take_wake() || is_over {
                 return requests;
             }
             was_rung = self.waker.sleep(left.min(until_maintenance));

@@ -17,7 +17,7 @@ use linux as kernel;
 
 pub use checked_file::CheckedFile;
 pub use kernel::{File, LockKeeper, Page, futex_wait, futex_wake, without_fork};
-pub use kernel::{make_dirs, mount_of, now, status, unique, wall_clock};
+pub use kernel::{make_dirs, mount_of, now, sleep, status, unique, wall_clock};
 pub use linux::fork::Generation;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

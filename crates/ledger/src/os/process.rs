@@ -24,6 +24,12 @@ impl ProcessId {
     }
 }
 
+/// A number that differs after every restart of the machine, or zero if it cannot be read.
+pub fn boot_id() -> u64 {
+    let text = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    u128::from_str_radix(&text.trim().replace('-', ""), 16).unwrap_or(0) as u64
+}
+
 /// Translates other processes' PIDs into this process's namespace.
 #[derive(Default)]
 pub struct Pids {

@@ -1,7 +1,10 @@
 //! The whole ledger at one moment, for display. Names and command lines are as users gave them:
 //! pass them through [`cuota_config::printable`], or the escaping of whatever they go into.
 
+mod backlog;
 mod groups;
+
+pub(crate) use backlog::take_with_backlog;
 
 use crate::error::LedgerError;
 use crate::format::{HistoryRecord, Record, ReservationRequest, Usage, UsageRecord};
@@ -10,7 +13,7 @@ use crate::replica::{Replica, UsageReader};
 use crate::storage::table;
 use cuota_config::{DeviceInfo, GroupKey, GroupLimits, GroupPath, Uid};
 use cuota_policy::{Bytes, DeviceId, providers::Need};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 #[derive(Clone, Debug, Default)]
@@ -72,6 +75,8 @@ pub struct History {
     pub driver_calls: u64,
     /// The sum over processes that ran side by side.
     pub need: Need,
+    /// Memory held, summed over time.
+    pub mib_ms: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -106,6 +111,11 @@ pub struct Waiter {
     pub request: ReservationRequest,
     /// When the job last looked for room. This stands still while it is stopped or frozen.
     pub last_seen: SystemTime,
+    /// Its user and lane. This and the priority are known only in a snapshot with the backlog.
+    pub lane: Option<(Uid, u64)>,
+    pub priority: i32,
+    /// It is not a member, and does not look for room until those before it in its lane have left.
+    pub is_asleep: bool,
 }
 
 /// By node of the layout and device, each with the device's size.
@@ -161,6 +171,27 @@ pub(crate) fn histories(replica: &Replica) -> Histories {
     histories
 }
 
+/// The history of a user's groups that may have no member left, by group and device.
+pub(crate) fn totals_of(
+    replica: &Replica,
+    groups: &HashSet<(Uid, GroupPath)>,
+) -> BTreeMap<(Uid, GroupPath), BTreeMap<DeviceId, History>> {
+    let mut totals = BTreeMap::<_, BTreeMap<_, History>>::new();
+    for dir in &replica.user_dirs {
+        let file = dir.read(HistoryRecord::FILE);
+        for (_, record) in file.iter().flat_map(table::read_all::<HistoryRecord>) {
+            for depth in 1..=record.group.depth() {
+                let key = (dir.owner, record.group.ancestor(depth));
+                if groups.contains(&key) {
+                    let history = totals.entry(key).or_default().entry(record.device);
+                    history.or_default().add(&record, (true, depth as u8));
+                }
+            }
+        }
+    }
+    totals
+}
+
 impl History {
     /// The limit that the same work would run in: less than the peak where frameworks have kept a cache.
     pub fn sufficient_limit(&self) -> Bytes {
@@ -173,6 +204,7 @@ impl History {
     /// `level` is the group's `is_owned` and `depth`.
     fn add(&mut self, record: &HistoryRecord, level: (bool, u8)) {
         self.refusals = self.refusals.saturating_add(record.refusals);
+        self.mib_ms = self.mib_ms.saturating_add(record.mib_ms);
         self.calls_served = self.calls_served.saturating_add(record.calls_served);
         self.driver_calls = self.driver_calls.saturating_add(record.driver_calls);
         if let Some(level) = record
@@ -235,6 +267,9 @@ fn members(replica: &Replica) -> (Vec<MemberReport>, Vec<Waiter>) {
                 since,
                 request,
                 last_seen,
+                lane: None,
+                priority: 0,
+                is_asleep: false,
             });
         }
         members.push(member);

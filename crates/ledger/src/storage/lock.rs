@@ -11,7 +11,7 @@ use super::table::{self, MAX_SLOT};
 use crate::error::{LedgerError, Result};
 use crate::format::Record;
 use crate::os::{self, File, FileId, LockKeeper};
-use libc::{F_OFD_GETLK, F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK};
+use libc::{F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_RDLCK, F_UNLCK, F_WRLCK};
 use std::io;
 
 /// A holder of `None` locks a slot only to change it, and has a fingerprint that no id has.
@@ -36,6 +36,22 @@ pub fn try_take(file: &File, slot: u32, holder: Option<u64>) -> io::Result<bool>
 /// Closing the file would not be enough if a child had been forked meanwhile.
 pub fn release_all(file: &File) {
     _ = file.lock_control(F_OFD_SETLK, F_UNLCK, 0, 0);
+}
+
+pub fn release(file: &File, slot: u32) {
+    _ = file.lock_control(F_OFD_SETLK, F_UNLCK, start(slot), 1);
+}
+
+/// Blocks, with no deadline, until nobody has the slot. Only the command may call it, on a thread that
+/// it can abandon.
+pub fn wait_until_free(file: &File, slot: u32) {
+    // Every holder with an id covers this offset, and one that only changes the slot does not.
+    let offset = start(slot) + 1;
+    match file.lock_control(F_OFD_SETLKW, F_RDLCK, offset, 1) {
+        Ok(_) => _ = file.lock_control(F_OFD_SETLK, F_UNLCK, offset, 1),
+        // The caller will ask again, which must not keep a core busy.
+        Err(_) => os::sleep(std::time::Duration::from_millis(100)),
+    }
 }
 
 /// The length of a write lock in the range. Read locks, which any reader could take, do not show.
@@ -93,7 +109,7 @@ impl SlotLock {
                     return keep(slot, file, LockKeeper::open).map_err(failed);
                 }
             }
-            // cuota takes no read locks.
+            // cuota takes no read locks at this offset.
             let fault = match file.lock_control(F_OFD_GETLK, F_WRLCK, start(last), 1) {
                 Ok((F_RDLCK, _)) => {
                     "is locked by another program; delete it, and running programs will write it anew"

@@ -7,6 +7,9 @@
 //!     cards                a `MemberRecord` for each process
 //!     usage, tallies       `UsageRecord`s and `HistoryRecord`s
 //!     requests, answers    `RequestRecord`s and `Replies`
+//!     jobs, processes      the history: a header, then a ring of `RunRecord`s
+//!     tickets              a `TicketRecord` for each job that waits in a lane
+//!     cancellations        a `Cancellation` for each job that was cancelled
 //!     groups.toml          standing groups
 //!     events               refusals and failures
 //! ```

@@ -5,6 +5,7 @@ mod puppet;
 
 mod damage;
 mod groups;
+mod history;
 mod jobs;
 mod lifecycle;
 mod races;

@@ -16,7 +16,11 @@ fn applicant(count: usize, need: u64, devices: &[(u64, u64)]) -> Applicant {
         }],
     };
     let candidates = devices.iter().enumerate().map(candidate).collect();
-    Applicant { count, candidates }
+    Applicant {
+        count,
+        candidates,
+        lane: None,
+    }
 }
 
 fn start(devices: &[usize]) -> Verdict {
@@ -91,6 +95,20 @@ fn a_waiter_held_by_its_own_group_keeps_nothing_from_others() {
         passed: Bytes::ZERO,
     });
     assert_eq!(spread(&applicant(1, 8, &[(8, 0)]), &[limited]), start(&[0]));
+}
+
+#[test]
+fn a_lane_keeps_room_only_as_far_as_its_jobs_can_start() {
+    let in_lane = |need| Applicant {
+        lane: Some((1, 1)),
+        ..applicant(1, need, &[(4, 0)])
+    };
+    let outsider = applicant(1, 2, &[(4, 0)]);
+    assert_eq!(
+        spread(&outsider, &[in_lane(2), in_lane(2)]),
+        Verdict::Behind(1)
+    );
+    assert_eq!(spread(&outsider, &[in_lane(8), in_lane(4)]), start(&[0]));
 }
 
 #[derive(Clone)]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import long_queue
 from pytorch import training
+from scaling import idle, scaling, start_members
 from traces import traces
 from trials import POOLS, PROGRAMS, Options, Row, in_turns, ratio, trial
 
@@ -46,9 +47,7 @@ def threads(machine: Machine, _: Options) -> Iterator[Row]:
 
 def group(machine: Machine, _: Options) -> Iterator[Row]:
     with Machine(CUSIM_DEVICES="80GiB", CUOTA_GROUP="bench", CUOTA_GROUP_MAX="64GiB") as crowd:
-        for member in [crowd.spawn([PROGRAMS / "member"]) for _member in range(MEMBERS - 1)]:
-            if not (member.stdout and member.stdout.readline()):
-                raise RuntimeError(f"a member did not start: {member.communicate()[1]}")
+        start_members(crowd, ["bench"] * (MEMBERS - 1))
         both = [trial(where, "pairs", 1000, 60) for where in (crowd, machine)]
         among, alone = (got["cuda_ns"] for got in in_turns(*both, times=5))
     yield ratio(f"pair in a group of {MEMBERS} / alone", among, alone, at_most=1.05)
@@ -110,6 +109,8 @@ MEASURES = {
         host_memory,
         suspend,
         queue,
+        idle,
+        scaling,
         traces,
         training,
     )

@@ -4,6 +4,7 @@ pub mod housekeeper;
 pub mod providers;
 mod refusal;
 mod request;
+mod rest;
 pub mod suspension;
 pub mod trim;
 

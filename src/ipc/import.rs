@@ -51,6 +51,11 @@ impl Imports {
 }
 
 impl Ipc {
+    pub fn has_imports(&self) -> bool {
+        let has_open = !self.imports.open.lock().is_empty();
+        has_open || !self.imports.closed.lock().is_empty()
+    }
+
     pub fn has_closed_imports(&self, device: u32) -> bool {
         let closed = self.imports.closed.lock();
         closed.iter().any(|(user, _)| *user == device)

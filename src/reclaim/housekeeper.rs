@@ -1,6 +1,7 @@
 //! The thread that trims idle cache, keeps the accounts current, and answers neighbours.
 
 use super::providers::{self, Occasion};
+use super::rest::Stillness;
 use super::{IDLE_TIMEOUT, suspension, trim};
 use crate::accounts::trace::Trace;
 use crate::accounts::{Device, Refresh};
@@ -29,8 +30,10 @@ pub fn start(shim: &'static Shim) {
 fn run(shim: &'static Shim) {
     shim.gate.enable_fast_path();
     let (mut period, mut traffic) = (USUAL_PERIOD, 0);
+    let mut stillness = Stillness::default();
     while !process::exiting() {
-        let mut requests = shim.accounts.member.map(|member| member.wait(period));
+        let wait = || shim.accounts.member.map(|member| member.wait(period));
+        let mut requests = stillness.rest(shim).or_else(wait);
         if requests.is_none() {
             std::thread::sleep(period);
         }

@@ -5,6 +5,7 @@ mod history;
 mod maintenance;
 mod reclaim;
 mod registration;
+mod rest;
 mod run;
 mod serve;
 mod waker;
@@ -47,6 +48,7 @@ pub struct Member {
     pub(crate) inner: Mutex<Inner>,
     waker: Waker,
     maintenance: Mutex<maintenance::Schedule>,
+    watched: Mutex<rest::Watched>,
 }
 
 pub(crate) struct Inner {
@@ -116,6 +118,7 @@ impl Member {
             stalled_claims: Mutex::default(),
             waker: Waker::new(&inner.registration.state, id),
             maintenance: Mutex::new(maintenance::Schedule::new()),
+            watched: Mutex::default(),
             inner: Mutex::new(inner),
         })
     }

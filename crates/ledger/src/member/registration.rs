@@ -128,11 +128,20 @@ impl Registration {
     }
 
     fn matches(&self, own: &OwnRecords) -> Option<bool> {
-        let ((accounts, _), now) = (self.accounts.get().ok()?, os::now());
         let members = self.dir.read(MemberRecord::FILE)?;
-        let member = table::read(&members, self.locks.first()?.slot, now).valid();
-        let read = |lock: &SlotLock| table::read::<Account>(accounts, lock.slot, now).valid();
+        let member = table::read(&members, self.locks.first()?.slot, os::now()).valid();
+        Some(member.as_ref() == Some(&own.member) && self.has_accounts(own))
+    }
+
+    /// Whether the member's accounts are locked, and are in a file that others can open, as it wrote them.
+    pub fn has_accounts(&self, own: &OwnRecords) -> bool {
+        let Ok((accounts, status)) = self.accounts.get() else {
+            return false;
+        };
+        let read = |lock: &SlotLock| table::read::<Account>(accounts, lock.slot, os::now()).valid();
         let written: Vec<_> = self.locks.iter().map_while(read).collect();
-        Some(member.as_ref() == Some(&own.member) && written.starts_with(&own.accounts))
+        status.links > 0
+            && self.locks.iter().all(SlotLock::is_in_force)
+            && written.starts_with(&own.accounts)
     }
 }

@@ -106,7 +106,7 @@ impl Inner {
         _ = self.registration.write_beside(0, &latest);
     }
 
-    fn new_requests(&mut self, was_rung: bool) -> Requests {
+    pub(super) fn new_requests(&mut self, was_rung: bool) -> Requests {
         let dirs = match &self.registration.state {
             state if !state.is_shared => vec![self.registration.dir.clone()],
             state if was_rung => state.user_dirs().unwrap_or_default(),

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #define MUST(condition)                                                                            \
@@ -26,6 +27,11 @@ static inline double read_ns(clockid_t clock) {
 /* This thread's processor time, which stands still while other programs run. */
 static inline double now_ns(void) {
     return read_ns(CLOCK_THREAD_CPUTIME_ID);
+}
+
+static inline double processor_ns(const struct rusage *used) {
+    double seconds = (double)(used->ru_utime.tv_sec + used->ru_stime.tv_sec);
+    return seconds * 1e9 + (double)(used->ru_utime.tv_usec + used->ru_stime.tv_usec) * 1e3;
 }
 
 /* Other work on the machine only ever adds time, so the least of many short rounds is kept. */

@@ -1,6 +1,5 @@
 """What many idle processes cost, and how time and memory grow with ten times the input."""
 
-import os
 import random
 import subprocess
 import time
@@ -39,18 +38,6 @@ def idle(machine: Machine, _: Options) -> Iterator[Row]:
     yield Row(f"{IDLERS} idle processes: cores", cores, f"over {WATCHED_SECONDS} s", at_most=0.02)
 
 
-def cost_of(machine: Machine, *arguments: object) -> Figures:
-    """The processor time and the peak memory of one run of the command."""
-    command = [str(word) for word in (COMMAND, *arguments)]
-    with subprocess.Popen(
-        command, env=machine.environment(False), stdout=subprocess.DEVNULL
-    ) as run:
-        _pid, status, used = os.wait4(run.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return {"time": used.ru_utime + used.ru_stime, "memory": used.ru_maxrss}
-
-
 def write_trace(path: Path, allocations: int) -> Path:
     """One block in twenty stays, so that the live blocks grow with the trace too."""
     draws, lines = random.Random(1), []
@@ -70,7 +57,7 @@ def crowd_costs(size: int) -> dict[str, Figures]:
         pairs = (number for block in range(200) for number in (block, 2 * MIB, block, 0))
         events.write_bytes(array("Q", pairs).tobytes())
         charges = trial(machine, "replay", events, CUOTA_POOL="off", CUOTA_GROUP="bench/own")
-        status, charge = in_turns(lambda: cost_of(machine, "status"), charges)
+        status, charge = in_turns(trial(machine, "cost", COMMAND, "status", shim=False), charges)
         return {"status": status, "a charge": {"time": charge["ns"]}}
 
 
@@ -78,7 +65,7 @@ def scaling(machine: Machine, _: Options) -> Iterator[Row]:
     usual, tenfold = crowd_costs(30), crowd_costs(300)
     for costs, allocations in (usual, 10_000), (tenfold, 100_000):
         trace = write_trace(machine.folder / "scaled.trace", allocations)
-        costs["replay"] = cost_of(machine, "replay", trace)
+        costs["replay"] = trial(machine, "cost", COMMAND, "replay", trace, shim=False)()
     for name, figures in usual.items():
         for figure, base in figures.items():
             growth = tenfold[name][figure] / base

@@ -2,14 +2,9 @@
  */
 #include "bench.h"
 #include <spawn.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 enum { ROUNDS = 500 };
-
-static double ns_of(struct timeval time) {
-    return (double)time.tv_sec * 1e9 + (double)time.tv_usec * 1e3;
-}
 
 static int by_value(const void *left, const void *right) {
     double difference = *(const double *)left - *(const double *)right;
@@ -28,7 +23,7 @@ int main(int argc, char **argv) {
         struct rusage used;
         MUST(posix_spawn(&child, command[0], NULL, NULL, command, environments[turn % 2]) == 0);
         MUST(wait4(child, &status, 0, &used) == child && status == 0);
-        times_ns[turn % 2][turn / 2] = ns_of(used.ru_utime) + ns_of(used.ru_stime);
+        times_ns[turn % 2][turn / 2] = processor_ns(&used);
     }
     for (int which = 0; which < 2; which++)
         qsort(times_ns[which], ROUNDS, sizeof(double), by_value);

@@ -29,8 +29,11 @@ impl Stillness {
         (since.elapsed() >= STILL_FOR && !has_work(shim)).then_some(())?;
         member.rest(|| {
             shim.heap.set_time(shim.accounts.now_ms());
-            providers::maintain(shim, false);
-            !process::exiting() && fingerprint(shim) == known
+            let is_idle = !process::exiting() && fingerprint(shim) == known;
+            if is_idle {
+                providers::maintain(shim, false);
+            }
+            is_idle
         })
     }
 }

@@ -18,7 +18,7 @@ def sleeps_of_housekeeper(pid):
 
 
 def await_rest(tenant):
-    """Awake, the housekeeper sleeps four times a second. At rest it does so once."""
+    """Awake, the housekeeper sleeps four times a second. At rest it does so every other second."""
 
     def is_resting():
         before = sleeps_of_housekeeper(tenant.pid)

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// How often a resting member looks for a reason to stop.
-const PERIOD: Duration = Duration::from_secs(1);
+const PERIOD: Duration = Duration::from_secs(2);
 /// It also stops this often, for what the files that it watches do not show.
 const LONGEST_REST: Duration = Duration::from_secs(60);
 /// By this long after a file has changed, the usual upkeep has read it.
@@ -42,7 +42,7 @@ impl Member {
             let asleep = os::now();
             let was_rung = self.waker.sleep(PERIOD);
             // Members may have given up on one that was stopped, and its upkeep tells them that it runs.
-            let was_stopped = os::now() > asleep + 2 * PERIOD;
+            let was_stopped = os::now() > asleep + PERIOD + PERIOD / 4;
             let mut inner = self.lock()?;
             let requests = inner.new_requests(was_rung);
             if !requests.is_empty() {

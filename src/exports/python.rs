@@ -25,8 +25,8 @@ const FILE_INPUT: c_int = 257;
 /// How long the main thread waits for the file to be evaluated.
 const START_TIMEOUT: Duration = Duration::from_secs(2);
 
-const MEASURE_ATTEMPTS: u32 = 20;
-const MEASURE_PAUSE: Duration = Duration::from_millis(10);
+const CALL_ATTEMPTS: u32 = 20;
+const CALL_PAUSE: Duration = Duration::from_millis(10);
 
 type Object = *mut c_void;
 
@@ -68,7 +68,8 @@ python! {
 }
 
 type Switch = unsafe extern "C" fn() -> c_int;
-type Measure = unsafe extern "C-unwind" fn(*mut c_void, c_int, *mut c_void) -> c_int;
+/// `CALLBACK` in the module.
+type Callback = unsafe extern "C-unwind" fn(c_int, *mut c_void) -> c_int;
 
 static PYTHON: OnceLock<Python> = OnceLock::new();
 /// `PyGC_Disable` and `PyGC_Enable`, which CPython 3.9 lacks.
@@ -127,7 +128,8 @@ fn source() -> CString {
         cuota_unregister_provider as *const (),
         report_problem as *const (),
         may_release as *const (),
-        measure_with as *const (),
+        call_module as *const (),
+        release as *const (),
     ];
     let addresses = addresses.map(<*const ()>::addr);
     CString::new(format!("{SOURCE}\nstart(*{addresses:?})\n")).unwrap_or_default()
@@ -181,8 +183,8 @@ unsafe fn without_collection<T: Copy>(work: impl FnOnce() -> T + Copy) -> T {
 ///
 /// # Safety
 /// The arguments are as for `cuota_measure_fn`, and the interpreter is running.
-unsafe extern "C-unwind" fn measure_with(
-    callback: Measure,
+unsafe extern "C-unwind" fn call_module(
+    callback: Callback,
     device: c_int,
     usage: *mut c_void,
 ) -> c_int {
@@ -190,24 +192,33 @@ unsafe extern "C-unwind" fn measure_with(
         return 1;
     };
     let is_lock_free = || !shim.gate.is_any_waiting() && !shim.providers.is_any_short();
-    for _attempt in 0..MEASURE_ATTEMPTS {
+    for _attempt in 0..CALL_ATTEMPTS {
         // SAFETY: the caller's promise, and the GIL is held between the first call and the last.
         let result = unsafe {
             let state = (python.PyGILState_Ensure)();
-            let measure = || callback(std::ptr::null_mut(), device, usage);
+            let call = || callback(device, usage);
             let mut result = None;
             if is_lock_free() {
-                result = Some(without_collection(measure));
+                result = Some(without_collection(call));
             }
             (python.PyGILState_Release)(state);
             result
         };
         match result {
             Some(result) => return result,
-            None => std::thread::sleep(MEASURE_PAUSE),
+            None => std::thread::sleep(CALL_PAUSE),
         }
     }
     1
+}
+
+/// The `release` of every Python provider.
+///
+/// # Safety
+/// As for `call_module`.
+unsafe extern "C-unwind" fn release(callback: Callback, device: c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { call_module(callback, device, std::ptr::null_mut()) }
 }
 
 extern "C" fn await_evaluation(_: *mut c_void) -> c_int {

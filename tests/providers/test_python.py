@@ -150,8 +150,8 @@ def test_nothing_is_released_after_the_context_has_been_reset(cuota):
 
 
 @pytest.mark.parametrize("version", ["3.10", "3.13"])
-def test_measuring_runs_none_of_the_programs_finalisers(cuota, version):
-    hoarder = start(cuota, "tensor 100", python=python_of(version))
+def test_cuotas_thread_runs_none_of_the_programs_finalisers(cuota, version):
+    hoarder = start(cuota, "tensor 100", "hoard 10", python=python_of(version))
     eventually(lambda: figure(cuota, hoarder, "tensor_bytes"))
     assert hoarder.do("collections") == "False True"
     assert int(hoarder.do("calls").split()[0]) > 20

@@ -142,19 +142,17 @@ class Tinygrad(Framework):
 
 FRAMEWORKS = (PyTorch, CuPy, Tinygrad)
 
-MEASURE = ctypes.CFUNCTYPE(
-    ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.POINTER(ctypes.c_uint64)
-)
-RELEASE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+# Takes a device and a place for its figures, or NULL to ask for a release.
+CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_uint64))
 
 
 class Library:
     """The functions of src/exports/python.rs, from their addresses."""
 
     def __init__(self, *addresses: int) -> None:
-        register, unregister, report, may_release, self.measure_with = addresses
+        register, unregister, report, may_release, self.measure, self.release = addresses
         function, pointer, text = ctypes.CFUNCTYPE, ctypes.c_void_p, ctypes.c_char_p
-        self.register = function(ctypes.c_int, pointer, RELEASE, MEASURE, pointer)(register)
+        self.register = function(ctypes.c_int, pointer, pointer, CALLBACK, pointer)(register)
         self.unregister = function(ctypes.c_int, ctypes.c_uint64)(unregister)
         self.report_problem = function(None, text, text)(report)
         # This one keeps the GIL.
@@ -183,11 +181,13 @@ class Provider:
         self.framework, self.library, self.forks = framework, library, forks
         self.errors: collections.Counter[str] = collections.Counter()
         self.is_left_alone = False
-        # The arguments of `cuota_register_provider`. The library calls the last, its `data`.
-        self.callbacks = library.measure_with, RELEASE(self.release), MEASURE(self.measure)
+        self.callback = CALLBACK(self.call)
         self.id = ctypes.c_uint64()
 
-    def measure(self, _: int, device: int, out: Any) -> int:
+    def call(self, device: int, out: Any) -> int:
+        return self.measure(device, out) if out else self.release(device)
+
+    def measure(self, device: int, out: Any) -> int:
         def fill(module: Any) -> bool:
             usage = self.framework.measure(module, device)
             for index, figure in enumerate(usage or ()):
@@ -196,7 +196,7 @@ class Provider:
 
         return self.attempt("measure", fill)
 
-    def release(self, _: int, device: int) -> int:
+    def release(self, device: int) -> int:
         def free(module: Any) -> bool:
             if not self.library.may_release():
                 return False
@@ -258,5 +258,7 @@ def start(*addresses: int) -> None:
     library, forks = Library(*addresses), ForkLock()
     KEPT.extend(Provider(framework(), library, forks) for framework in FRAMEWORKS)
     for provider in KEPT:
-        library.register(*provider.callbacks, ctypes.byref(provider.id))
+        library.register(
+            library.measure, library.release, provider.callback, ctypes.byref(provider.id)
+        )
     atexit.register(Stop(KEPT))

@@ -1,6 +1,7 @@
 //! Getting memory back: before a refusal, in the background, and by suspending the process.
 
 pub mod housekeeper;
+mod observed;
 pub mod providers;
 mod refusal;
 mod request;

@@ -1,4 +1,4 @@
-# A pod that HAMi places and cuota limits. NOT RUN: the tests have no cluster.
+# A pod that HAMi places, whose image has cuota in it. Its ledger is its own.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -77,10 +77,16 @@ impl Device {
             {
                 settings.floor.resolve(self.info.total, free)
             }
-            None => *self
-                .floor
-                .get_or_init(|| settings.floor.resolve(self.info.total, free)),
+            None => self.floor_if_enforced(free),
         }
+    }
+
+    /// The same in observe-only mode too.
+    pub fn floor_if_enforced(&self, free: Bytes) -> Bytes {
+        let floor = &self.accounts.settings.floor;
+        *self
+            .floor
+            .get_or_init(|| floor.resolve(self.info.total, free))
     }
 }
 

@@ -35,6 +35,8 @@ pub struct Device {
     /// Written while a context of the device is destroyed or the primary one is retained. Read to
     /// borrow a context that another thread might destroy.
     pub lifecycle: RwLock<()>,
+    /// In observe-only mode, whether the last request that was judged would have been refused.
+    pub would_be_over: AtomicBool,
     pub activity: Activity,
     pub(super) overdrawn: AtomicBool,
     pub(super) floor: OnceCell<Bytes>,
@@ -73,6 +75,7 @@ impl Device {
             limit: limit.filter(|_| !settings.observe_only),
             ledger: opened.ok().flatten(),
             lifecycle: RwLock::default(),
+            would_be_over: AtomicBool::new(false),
             activity: Activity::default(),
             overdrawn: AtomicBool::new(false),
             floor: OnceCell::new(),

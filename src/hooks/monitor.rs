@@ -4,7 +4,7 @@ use super::EarlyCall;
 use crate::accounts::{Device, Refresh, shared_bounds};
 use crate::process;
 use crate::shim::Shim;
-use cuota_config::{DeviceInfo, Settings};
+use cuota_config::{DeviceInfo, Settings, current_user};
 use cuota_driver::abi::nvml::{
     Memory, MemoryV2, Process, ProcessDetail, ProcessDetails, ProcessV2,
 };
@@ -26,13 +26,21 @@ struct DeviceView {
 
 /// `None` leaves NVML's answer as it is.
 fn device_view(call: &EarlyCall, handle: NvmlDevice) -> Option<DeviceView> {
-    let settings =
-        (call.load_settings)().filter(|settings| !settings.nvml_real && !settings.observe_only)?;
+    let settings = (call.load_settings)()
+        .filter(|settings| settings.nvml_real != Some(true) && !settings.observe_only)?;
     let id = nvml::uuid(handle)?;
     let shim = call.shim.filter(|_| !process::exiting());
     match shim.and_then(|shim| Some((shim, shim.accounts.device_with_id(id)?))) {
         Some((shim, device)) => view_with_account(shim, device, handle),
-        None => view_without_account(settings, handle, id, shim.is_some()),
+        None => {
+            let mut view = view_without_account(settings, handle, id, shim.is_some())?;
+            // The machine's monitor is shown no limit, and still gets the PIDs of its own namespace.
+            if call.shim.is_none() && settings.watches_the_machine(current_user()) {
+                view.bounds =
+                    shared_bounds(view.bounds.device_total, view.bounds.device_free, None);
+            }
+            Some(view)
+        }
     }
 }
 

@@ -31,9 +31,9 @@ impl AllocRequest {
         failure.into()
     }
 
-    fn describe(self, shortage: &Shortage) -> String {
+    pub(super) fn reason(self, shortage: &Shortage) -> String {
         let device = self.device;
-        let reason = match shortage {
+        match shortage {
             Shortage::Limit { limit } => format!("CUOTA_MAX is {limit}"),
             Shortage::Floor { floor, free } => {
                 format!(
@@ -49,7 +49,11 @@ impl AllocRequest {
             Shortage::Host { bound } => {
                 format!("at most {bound} may go to the host (CUOTA_HOST_MAX)")
             }
-        };
+        }
+    }
+
+    fn describe(self, shortage: &Shortage) -> String {
+        let (device, reason) = (self.device, self.reason(shortage));
         let asked = match self.bytes {
             Bytes::ZERO => self.call.to_owned(),
             bytes => format!("{} of {bytes}", self.call),

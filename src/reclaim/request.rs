@@ -32,8 +32,13 @@ pub struct AllocRequest {
 impl AllocRequest {
     /// Makes `attempt` succeed if any memory can be reclaimed for it, and otherwise explains the refusal.
     pub fn retry_or_refuse<T>(self, attempt: impl FnMut() -> Result<T, Failure>) -> Outcome<T> {
-        self.retry_with_reclaim(attempt)
-            .map_err(|failure| self.refuse(failure))
+        let observes = self.shim.settings.observe_only;
+        let charged = observes.then(|| self.device.totals().charged);
+        let outcome = self.retry_with_reclaim(attempt);
+        if let Some(before) = charged.filter(|_| outcome.is_ok()) {
+            self.observe(before);
+        }
+        outcome.map_err(|failure| self.refuse(failure))
     }
 
     pub fn retry_with_reclaim<T>(

@@ -1,9 +1,12 @@
+import contextlib
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from deploy import engine as containers
+from deploy.lab import GPU, Lab
 from deploy.sandbox import SIMULATED, Sandbox, require_namespaces
 from harness.machine import ROOT, SIMULATOR
 
@@ -16,6 +19,52 @@ def hold(tmp_path_factory):
     driver = ["-L", SIMULATOR, "-lcuda", f"-Wl,-rpath,{SIMULATED}"]
     subprocess.run(["cc", *source, "-o", program, *driver], check=True)
     return program
+
+
+@pytest.fixture(scope="session")
+def watch(tmp_path_factory):
+    program = tmp_path_factory.mktemp("programs") / "watch"
+    nvml = ["-L", SIMULATOR, "-lnvidia-ml", f"-Wl,-rpath,{SIMULATED}"]
+    subprocess.run(["cc", Path(__file__).with_name("watch.c"), "-o", program, *nvml], check=True)
+    return program
+
+
+@pytest.fixture
+def lab(hold, watch):
+    require_namespaces()
+    with Lab(hold, watch) as fresh:
+        yield fresh
+
+
+@pytest.fixture(scope="session")
+def image_files(tmp_path_factory, hold, watch):
+    root = tmp_path_factory.mktemp("image")
+    containers.lay_out(root, [hold, watch])
+    containers.add_this_system(root)
+    return root
+
+
+@pytest.fixture(scope="session")
+def image(image_files):
+    """A Docker image with `hold`, `watch` and the simulated driver, and without cuota."""
+    containers.require_docker()
+    name = containers.import_image(image_files)
+    yield name
+    containers.docker("rmi", name)
+
+
+@pytest.fixture
+def engine(machine):
+    containers.require_docker()
+    with contextlib.closing(containers.Engine(machine, machine.folder / "sim")) as fresh:
+        yield fresh
+
+
+@pytest.fixture
+def labs_engine(lab):
+    containers.require_docker()
+    with contextlib.closing(containers.Engine(lab, lab.outside[GPU])) as fresh:
+        yield fresh
 
 
 @pytest.fixture

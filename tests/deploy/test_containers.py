@@ -54,8 +54,13 @@ def arguments_for(sandbox, flags):
         ("true", {"engine_user": ANA}),
         ("cuota setup --state-only", {"user": 0}),
         ("cuota setup --state-only", {"user": ANA}),
+        ("cuota setup --state-only", {"engine_user": ANA}),
     ],
-    ids=["root", "same user", "rootless", "root, shared ledger", "same user, shared ledger"],
+    ids=[
+        who + ledger
+        for ledger in ("", ", shared ledger")
+        for who in ("root", "same user", "rootless")
+    ],
 )
 def test_a_container_is_one_group_on_its_users_ledger_across_a_restart(sandbox, setup, who):
     sandbox.shell(setup).ok()
@@ -75,6 +80,19 @@ def test_another_user_in_the_container_is_told_why_or_limited_on_a_shared_ledger
     assert "another user" in refused.communicate()[1] and refused.returncode == 1
     sandbox.shell("cuota setup --state-only").ok()
     assert held(container(sandbox, arguments_for(sandbox, "--max 1GiB"), "hold", user=BO)) == 960
+
+
+def test_a_rootless_container_tells_the_machines_groups_and_other_users_apart(sandbox):
+    sandbox.write("/etc/cuota/config.toml", f'[users.{BO}]\nmax = "512MiB"\n')
+    sandbox.shell("cuota setup; cuota group set lab --max 1GiB").ok()
+    # The limit that one user sets on their own group is no limit for another.
+    sandbox.shell("cuota group set lab --max 384MiB", BO).ok()
+    neighbour = sandbox.start("CUOTA_GROUP=lab hold", BO)
+    assert held(neighbour) == 320
+    running = container(sandbox, arguments_for(sandbox, "--group lab"), "hold", engine_user=ANA)
+    assert held(running) == 1024 - 384 - 64
+    assert f"user{ANA}" in sandbox.shell("cuota status").ok().stdout
+    assert "gave back" in sandbox.shell(f"cuota trim @user{ANA}").ok().stdout
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,19 @@ def test_a_variables_limit_is_shared_and_a_cache_yields(lab, pair):
     assert [second.ask("alloc 100"), second.ask("alloc 2")] == ["ok", "refused"]
 
 
+def test_the_release_reads_a_reservation_with_todays_times(lab, versions):
+    library, command = versions["released"]
+    flags = ["--max", "100MiB", "--min", "40MiB", "--expires", "1d"]
+    lab.machine.run([COMMAND, "group", "set", "lab", *flags], shim=False).ok()
+    member = lab.member(LD_PRELOAD=library, CUOTA_GROUP="lab")
+    assert [member.ask("alloc 100"), member.ask("alloc 2")] == ["ok", "refused"]
+    lab.member(CUOTA_MAX="2MiB", CUOTA_OBSERVE_ONLY=1, CUOTA_CONTAINER="new").run("alloc 4")
+    status = json.loads(lab.machine.run([command, "status", "--json"], shim=False).ok().stdout)
+    assert status["problems"] == [] and len(status["processes"]) == 2
+    assert max(here["min_bytes"] for here in status["groups"][1]["devices"]) == 40 * MIB
+    assert lab.machine.run([command, "events"], shim=False).ok().stdout.count("\n") == 1
+
+
 def test_racing_processes_of_both_versions_never_pass_the_limit(lab, versions):
     group = {"CUOTA_GROUP": "lab", "CUOTA_GROUP_MAX": "100MiB", "CUOTA_POOL": "off"}
     libraries = [library for library, _ in versions.values()] * 2

@@ -64,9 +64,13 @@ struct Total {
     above_peak_gib_hours: f64,
     peak_bytes: Bytes,
     refusals: u64,
+    /// Requests that observe-only mode let through, the largest of them, and the limit that it did not fit.
+    would_refuse: u64,
+    would_refuse_largest_bytes: Bytes,
+    would_refuse_limit_bytes: Bytes,
 }
 
-const CSV_TITLES: &str = "key,runs,failed,gpu_hours,used_gib_hours,reserved_gib_hours,unused_gib_hours,above_peak_gib_hours,peak_bytes,refusals";
+const CSV_TITLES: &str = "key,runs,failed,gpu_hours,used_gib_hours,reserved_gib_hours,unused_gib_hours,above_peak_gib_hours,peak_bytes,refusals,would_refuse,would_refuse_largest_bytes,would_refuse_limit_bytes";
 
 fn moment(typed: &str) -> std::result::Result<Timestamp, &'static str> {
     let typed = typed.trim();
@@ -140,6 +144,8 @@ fn subtract_inner_runs(rows: &mut [Row]) {
             for own in outer.devices.iter_mut().filter(|own| own.at == device.at) {
                 own.gib_hours = (own.gib_hours - device.gib_hours * counted).max(0.0);
                 own.refusals = own.refusals.saturating_sub(device.refusals);
+                let requests = &mut own.would_refuse.requests;
+                *requests = requests.saturating_sub(device.would_refuse.requests);
             }
         }
     }
@@ -164,6 +170,13 @@ impl Total {
             self.above_peak_gib_hours += gib(device.reserved_bytes - device.peak_bytes) * inside;
             self.peak_bytes = self.peak_bytes.max(device.peak_bytes);
             self.refusals = self.refusals.saturating_add(device.refusals);
+            let observed = &device.would_refuse;
+            self.would_refuse = self.would_refuse.saturating_add(observed.requests);
+            let largest = observed.largest_bytes.unwrap_or_default();
+            if observed.requests > 0 && largest > self.would_refuse_largest_bytes {
+                self.would_refuse_largest_bytes = largest;
+                self.would_refuse_limit_bytes = observed.limit_bytes.unwrap_or_default();
+            }
         }
     }
 
@@ -222,7 +235,13 @@ impl Args {
         output::line(format_args!(
             "From {since} to {until}. USED and RESERVED are in GiB-hours."
         ))?;
-        self.table(&totals).print()
+        self.table(&totals).print()?;
+        totals.retain(|total| total.would_refuse > 0);
+        if totals.is_empty() {
+            return Ok(());
+        }
+        output::line("\nIn observe-only mode, the limits would have refused:")?;
+        self.would_refuse_table(&totals).print()
     }
 
     fn key(&self, row: &Row) -> String {
@@ -240,11 +259,29 @@ impl Args {
         }
     }
 
+    fn title(&self) -> &'static str {
+        match self.by {
+            By::User => "USER",
+            By::Group => "GROUP",
+            By::Name => "NAME",
+        }
+    }
+
+    #[rustfmt::skip]
+    fn would_refuse_table(&self, totals: &[Total]) -> Table {
+        let fields: &[Field<Total>] = &[
+            (text(self.title(), 0), |it| it.key.clone()),
+            (figure("REQUESTS", 0), |it| it.would_refuse.to_string()),
+            (figure("LARGEST", 0), |it| it.would_refuse_largest_bytes.to_string()),
+            (figure("ITS LIMIT", 0), |it| it.would_refuse_limit_bytes.to_string()),
+        ];
+        Table::of(fields, totals)
+    }
+
     #[rustfmt::skip]
     fn table(&self, totals: &[Total]) -> Table {
-        let title = match self.by { By::User => "USER", By::Group => "GROUP", By::Name => "NAME" };
         let fields: &[Field<Total>] = &[
-            (text(title, 0), |it| it.key.clone()),
+            (text(self.title(), 0), |it| it.key.clone()),
             (figure("RUNS", 2), |it| it.runs.to_string()),
             (figure("FAILED", 5), |it| it.failed.to_string()),
             (figure("GPU-HOURS", 4), |it| format!("{:.2}", it.gpu_hours)),

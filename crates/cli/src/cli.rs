@@ -2,7 +2,7 @@
 
 use crate::error::{Exit, Result};
 use crate::{
-    accounting, config, control, devices, docker_args, doctor, events, group, history, jobs,
+    accounting, config, container, control, devices, doctor, events, free, group, history, jobs,
     library, manual, metrics, run, setup, simulator, slurm, status, top,
 };
 use clap::error::{ContextKind, ContextValue};
@@ -53,11 +53,13 @@ enum Command {
     /// Bring suspended memory back now, if there is room
     #[command(after_help = "Examples:\n  cuota resume 4711\n  cuota resume notebooks")]
     Resume(control::Args),
+    Free(free::Args),
     Doctor(doctor::Args),
     Lib(library::Args),
     Setup(setup::Args),
     Replay(crate::replay::Args),
-    DockerArgs(docker_args::Args),
+    DockerArgs(container::DockerArgs),
+    ApptainerArgs(container::ApptainerArgs),
     SlurmProlog(slurm::Args),
     Config(config::Args),
     Completions(manual::Completions),
@@ -120,11 +122,13 @@ impl Command {
             Self::Compact(args) => args.run(Request::Compact),
             Self::Suspend(args) => args.run(Request::Suspend),
             Self::Resume(args) => args.run(Request::Resume),
+            Self::Free(args) => args.run(),
             Self::Doctor(args) => args.run(),
             Self::Lib(args) => args.run(),
             Self::Setup(args) => args.run(),
             Self::Replay(args) => args.run(),
             Self::DockerArgs(args) => args.run(),
+            Self::ApptainerArgs(args) => args.run(),
             Self::SlurmProlog(args) => args.run(),
             Self::Config(args) => args.run(),
             Self::Completions(args) => args.run(Cli::command()),

@@ -100,6 +100,12 @@ impl Args {
     }
 }
 
+/// Says what one process did, or why it could not, given the ledger before and after it was asked.
+pub fn describe(request: Request, answer: &Answer, before: &Snapshot, after: &Snapshot) -> String {
+    let [before, after] = [before, after].map(|snapshot| Figures::of(snapshot, answer.id));
+    outcome(request, answer, &before, &after).unwrap_or_else(|failure| failure)
+}
+
 /// Draws a bar on a terminal, from what the processes publish, until `is_over`.
 fn show_progress(
     observer: &Observer,
@@ -112,6 +118,7 @@ fn show_progress(
         Target::Pid(pid) => member.pid == Some(*pid),
         Target::Group(path) => path.contains(&member.group),
         Target::Exact(group) => group.covers(member.user, &member.group),
+        Target::Member(id) => member.id == *id,
     };
     let sum = |snapshot: &Snapshot, figure: fn(&Figures) -> Bytes| {
         let asked = before.members.iter().filter(is_asked);

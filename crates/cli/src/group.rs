@@ -4,11 +4,13 @@ use crate::devices::{self, Devices};
 use crate::error::{Error, Exit, Result};
 use crate::report::{Group, Source, columns};
 use crate::table::{Field, Table, figure, text};
-use crate::words::or_dash;
+use crate::words::{self, or_dash};
 use crate::{output, settings};
-use cuota_config::{GroupLimits, GroupPath, Limit, Settings, current_user, parse, user_name};
+use cuota_config::{GroupLimits, GroupPath, Limit, Settings, Uid};
+use cuota_config::{current_user, parse, printable, user_name, users};
 use cuota_ledger::{GroupReport, GroupUse, Observer};
 use cuota_policy::Bytes;
+use std::time::SystemTime;
 
 /// Set and show the limits of groups
 #[derive(clap::Args)]
@@ -16,7 +18,9 @@ use cuota_policy::Bytes;
   cuota group set lab --max 40GiB
   cuota group set lab/serving --min 10GiB --lend
   cuota run --group lab/serving -- python serve.py
-  cuota group show lab")]
+  cuota group set sweep --min 8GiB --expires 2d
+  cuota group show lab
+  sudo cuota group remove @ana/sweep")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -29,7 +33,9 @@ enum Action {
     /// Those not given stay as they are, and `none` clears one. An amount is a size, a percentage
     /// of the device, or a list such as 0=8GiB,1=4GiB with numbers as in `cuota status`.
     Set {
-        path: GroupPath,
+        /// The group. Root can name a user's, as @USER/PATH
+        #[arg(value_parser = Named::parse)]
+        path: Named,
         #[command(flatten)]
         limits: Limits,
     },
@@ -49,7 +55,53 @@ enum Action {
         json: bool,
     },
     /// Forget what was set on a group; its processes and the groups below it stay
-    Remove { path: GroupPath },
+    Remove {
+        /// The group. Root can name a user's, as @USER/PATH
+        #[arg(value_parser = Named::parse)]
+        path: Named,
+    },
+}
+
+/// A group as it was typed: `lab/serving`, or a user's as `@ana/sweep`.
+#[derive(Clone)]
+struct Named {
+    owner: Option<Uid>,
+    path: GroupPath,
+}
+
+impl Named {
+    fn parse(typed: &str) -> std::result::Result<Self, String> {
+        let (owner, path) = match typed.trim().strip_prefix('@') {
+            Some(owned) => {
+                let (name, path) = owned.split_once('/').unwrap_or((owned, ""));
+                let unknown = || format!("there is no user \"{}\"", printable(name));
+                (Some(users::find(name.trim()).ok_or_else(unknown)?), path)
+            }
+            None => (None, typed),
+        };
+        let path = path.parse().map_err(|bad| format!("{bad}"))?;
+        Ok(Self { owner, path })
+    }
+
+    /// The settings under which the group's file is changed.
+    fn settings(&self) -> Result<Settings> {
+        let own = settings::load_and_warn();
+        let Some(owner) = self.owner.filter(|owner| *owner != own.uid()) else {
+            return Ok(own);
+        };
+        let name = user_name(owner);
+        if current_user() != users::ROOT {
+            let message = format!("only {name} or root may change that group");
+            return Err(Error::new(message));
+        }
+        let theirs = own.acting_for(owner);
+        match theirs.uid() == owner && cuota_ledger::has_used_ledger(&theirs)? {
+            true => Ok(theirs),
+            false => Err(Error::new(format_args!(
+                "{name} has no groups here yet; [users.{name}] in /etc/cuota/config.toml limits them from the start"
+            ))),
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -70,17 +122,31 @@ struct Limits {
     /// Let processes on the movable pool use its min until it needs it
     #[arg(long, value_name = "YES|NO", value_parser = parse::switch, num_args = 0..=1, require_equals = true, default_missing_value = "yes")]
     lend: Option<bool>,
+    /// End its min after this long, as in 8h or 7d; `never` takes that back
+    #[arg(long, value_name = "TIME", value_parser = expiry)]
+    expires: Option<u64>,
+}
+
+/// Turns a time from now into milliseconds since 1970.
+fn expiry(typed: &str) -> std::result::Result<u64, parse::BadValue> {
+    let is_none = typed.trim().eq_ignore_ascii_case("none");
+    let time = parse::duration(if is_none { "never" } else { typed })?;
+    let end = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + time;
+    Ok(if time < parse::NEVER {
+        end.as_millis() as u64
+    } else {
+        u64::MAX
+    })
 }
 
 impl Args {
     pub fn run(self) -> Result {
-        let settings = settings::load_and_warn;
         match self.action {
-            Action::Set { path, limits } => set(&settings(), &path, limits),
+            Action::Set { path, limits } => set(&path.settings()?, &path.path, limits),
             Action::Show { path, json } => show(&path, json),
             Action::List { json: true } => show("/", true),
-            Action::List { json: false } => list(&settings()),
-            Action::Remove { path } => remove(&settings(), &path),
+            Action::List { json: false } => list(&settings::load_and_warn()),
+            Action::Remove { path } => remove(&path.settings()?, &path.path),
         }
     }
 }
@@ -98,6 +164,7 @@ fn set(settings: &Settings, path: &GroupPath, given: Limits) -> Result {
         low: bound(given.low, "--low")?,
         total_max: given.total_max,
         lend: given.lend,
+        min_expires_at_ms: given.expires,
         ..GroupLimits::default()
     };
     let needs_devices = limits.max.is_some() || limits.min.is_some();
@@ -123,7 +190,7 @@ fn warnings(
 ) -> Result<Vec<String>> {
     let snapshot = Observer::open(settings)?.snapshot(&devices.infos());
     let is_it =
-        |group: &&GroupReport| group.key.path == *path && group.key.covers(current_user(), path);
+        |group: &&GroupReport| group.key.path == *path && group.key.covers(settings.uid(), path);
     let group = snapshot.groups.iter().rfind(is_it);
     let uses = group.iter().flat_map(|group| &group.devices);
     let mut warnings = Vec::new();
@@ -198,6 +265,7 @@ const LIST: &[Field<GroupReport>] = &[
     (figure("HELD", 1), |it| it.devices.iter().map(|here| here.current).sum::<Bytes>().to_string()),
     (text("MAX", 0), |it| limit(it, |set| &set.max, |here| here.max)),
     (text("MIN", 0), |it| limit(it, |set| &set.min, |here| (here.min > Bytes::ZERO).then_some(here.min))),
+    (text("EXPIRES", 3), |it| or_dash(it.expires_in().map(words::duration))),
     (text("LOW", 4), |it| limit(it, |set| &set.low, |_| None)),
     (text("TOTAL MAX", 3), |it| or_dash(it.total_max)),
     (text("KIND", 5), |it| kind(it).into()),
@@ -230,7 +298,21 @@ fn list(settings: &Settings) -> Result {
 }
 
 fn remove(settings: &Settings, path: &GroupPath) -> Result {
-    match cuota_ledger::remove_group(settings, path)? {
+    let was_stored = cuota_ledger::remove_group(settings, path)?;
+    let owner = Some(settings.uid()).filter(|owner| *owner != current_user());
+    if let Some(name) = owner.map(user_name) {
+        if cuota_ledger::overrule_configured_group(settings, path)? {
+            output::say(format_args!(
+                "the group stays in the configuration file of {name}, and its limits are now none"
+            ));
+        } else if !was_stored {
+            return Err(Error::new(format_args!(
+                "{name} has set nothing on group \"{path}\"; see `cuota group list`"
+            )));
+        }
+        return Ok(());
+    }
+    match was_stored {
         true => Ok(()),
         false => Err(Error::new(format_args!(
             "you have set nothing on group \"{path}\"; a group from a configuration file is removed there"

@@ -10,14 +10,15 @@
 mod accounting;
 mod cli;
 mod config;
+mod container;
 mod control;
 mod devices;
-mod docker_args;
 mod doctor;
 mod error;
 mod escapes;
 mod events;
 mod executable;
+mod free;
 mod group;
 mod history;
 mod jobs;

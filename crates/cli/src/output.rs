@@ -22,13 +22,20 @@ pub fn json(value: &impl Serialize) -> Result {
     line(json_text(value)?)
 }
 
-/// JSON allows some characters that a terminal acts on, such as U+009B. They are escaped here.
 pub fn json_text(value: &impl Serialize) -> Result<String> {
+    Ok(escaped(
+        &serde_json::to_string_pretty(value).map_err(io::Error::from)?,
+    ))
+}
+
+pub fn json_on_one_line(value: &serde_json::Value) -> Result {
+    line(escaped(&value.to_string()))
+}
+
+/// JSON allows some characters that a terminal acts on, such as U+009B. They are escaped here.
+fn escaped(text: &str) -> String {
     let mut escaped = String::new();
-    for character in serde_json::to_string_pretty(value)
-        .map_err(io::Error::from)?
-        .chars()
-    {
+    for character in text.chars() {
         if character == '\n' || !is_active(character) {
             escaped.push(character);
         } else {
@@ -36,7 +43,7 @@ pub fn json_text(value: &impl Serialize) -> Result<String> {
             escaped.extend(units.iter().map(|unit| format!("\\u{unit:04x}")));
         }
     }
-    Ok(escaped)
+    escaped
 }
 
 /// Prints a message on standard error, with any control characters in its lines spelt out.

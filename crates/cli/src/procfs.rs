@@ -24,14 +24,29 @@ pub fn command_line(pid: u32) -> Option<String> {
     Some(arguments.trim_end_matches('\0').replace('\0', " "))
 }
 
+pub fn arguments(pid: u32) -> Option<Vec<String>> {
+    let arguments = read(pid, "cmdline").ok()?;
+    Some(arguments.split_terminator('\0').map(Into::into).collect())
+}
+
+/// The variables with which the process started.
+pub fn variables(pid: u32) -> Option<Vec<(String, String)>> {
+    let all = read(pid, "environ").ok()?;
+    let pairs = all.split('\0').filter_map(|entry| entry.split_once('='));
+    Some(
+        pairs
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect(),
+    )
+}
+
 pub fn owner(pid: u32) -> Option<Uid> {
     Some(fs::metadata(format!("/proc/{pid}")).ok()?.uid())
 }
 
 /// The value that a variable had when the process started.
 pub fn variable(pid: u32, name: &str) -> Option<String> {
-    let value = |entry: &str| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into());
-    read(pid, "environ").ok()?.split('\0').find_map(value)
+    Some(variables(pid)?.into_iter().find(|it| it.0 == name)?.1)
 }
 
 /// The list of the process's mappings, which names every library that it has loaded.

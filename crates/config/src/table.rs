@@ -52,7 +52,8 @@ settings! {
     charge_managed: bool = true, "CUOTA_MANAGED" => |it| parse::choice(it, &[("charge", true), ("ignore", false)]);
     /// A context is charged this much where it cannot be measured.
     context_size: Option<Bytes> = None, "CUOTA_CONTEXT_SIZE" => parse::size;
-    nvml_real: bool = false, "CUOTA_NVML" => |it| parse::choice(it, &[("limit", false), ("real", true)]);
+    /// If it is not set, [`crate::Settings::watches_the_machine`] decides.
+    nvml_real: Option<bool> = None, "CUOTA_NVML" => |it| parse::choice(it, &[("limit", false), ("real", true)]);
     /// Evicted and staged pages take at most this much host memory.
     host_max: Option<Bytes> = None, "CUOTA_HOST_MAX" => parse::size;
     /// Evicted pages may be host-backed, so that the process can run from them.
@@ -67,6 +68,8 @@ settings! {
     state_dir: Option<PathBuf> = None, "CUOTA_STATE_DIR" => parse::path;
     /// A root process, as in a container, is charged to this user.
     acts_for: Option<Uid> = None, "CUOTA_USER" => user;
+    /// The name of the container that the process is in, for display.
+    container: String = String::new(), "CUOTA_CONTAINER" => |it| Ok(crate::text::shortened(it, 128));
     quiet: bool = false, "CUOTA_QUIET" => parse::switch;
     log: bool = false, "CUOTA_LOG" => parse::switch;
     trace: Option<PathBuf> = None, "CUOTA_TRACE" => parse::path;

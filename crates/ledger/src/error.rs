@@ -1,6 +1,7 @@
 //! Why the shared state cannot be used.
 
 use cuota_config::printable;
+use cuota_config::users::{ROOT, current_user};
 use std::path::Path;
 use std::{fmt, io};
 
@@ -24,6 +25,9 @@ impl LedgerError {
         let what = match error.raw_os_error() {
             Some(libc::ELOOP) => "is a link, and cuota follows none in its state",
             Some(libc::ENOTDIR) => "is a link or a file, not a folder",
+            Some(libc::EACCES) if current_user() == ROOT => &format!(
+                "cannot be used: {error}; a container without capabilities needs --user, with the owner of these files"
+            ),
             _ => &format!("cannot be used: {error}"),
         };
         Self::about(path, what)

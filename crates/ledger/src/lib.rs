@@ -33,6 +33,6 @@ pub use os::without_fork;
 pub use replica::{MAX_DEVICES, Neighbour, Peer, Refusal, View, describe_neighbours};
 pub use runs::{JobRecorder, KEPT_RUNS, Predecessor, Run, Ticket};
 pub use snapshot::{AccountReport, GroupReport, GroupUse, History, MemberReport, Snapshot, Waiter};
-pub use standing::{remove_group, set_standing_group};
+pub use standing::{has_used_ledger, overrule_configured_group, remove_group, set_standing_group};
 pub use storage::events::{Event, EventKind, record_failure_for, record_startup_failure};
 pub use storage::setup::set_up_machine;

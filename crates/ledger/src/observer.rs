@@ -29,6 +29,8 @@ pub enum Target {
     /// every user's.
     Group(GroupPath),
     Exact(GroupKey),
+    /// By its id, as in [`crate::MemberReport`].
+    Member(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -227,6 +229,7 @@ fn audience(replica: &Replica, target: &Target) -> Option<Audience> {
             Audience::Group(group)
         }
         Target::Exact(group) => Audience::Group(group.clone()),
+        Target::Member(id) => Audience::Member(*id),
     })
 }
 

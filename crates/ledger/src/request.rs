@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::format::{Audience, MemberId, Record, Replies, Request, RequestRecord};
 use crate::os::{self, CheckedFile};
 use crate::replica::OtherAccount;
-use crate::storage::table::{self, MAX_SLOT};
+use crate::storage::table;
 use crate::storage::{Doorbell, StateDir, UserDir, lock::SlotLock};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -41,7 +41,7 @@ impl OpenRequest {
         request: Request,
     ) -> Result<Self> {
         let (id, dir) = (os::unique(), dir.open()?);
-        let lock = SlotLock::take::<RequestRecord>(&dir, id, 1..=MAX_SLOT)?;
+        let lock = SlotLock::take_any::<RequestRecord>(&dir, id)?;
         lock.write(
             &dir,
             &RequestRecord {

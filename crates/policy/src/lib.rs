@@ -6,6 +6,7 @@ pub mod alloc;
 pub mod estimate;
 pub mod floor;
 pub mod groups;
+pub mod observed;
 pub mod pressure;
 pub mod providers;
 pub mod queue;

@@ -66,14 +66,17 @@ pub struct Devices {
 /// No devices, for commands that can do without them: the ledger knows the devices that its members use.
 impl Default for Devices {
     fn default() -> Self {
-        Self {
-            all: Vec::new(),
-            nvml: Err("there is no driver".into()),
-        }
+        Self::without_driver(Vec::new())
     }
 }
 
 impl Devices {
+    /// Devices that are known from earlier, and about which the driver is asked nothing.
+    pub fn without_driver(all: Vec<Device>) -> Self {
+        let nvml = Err("there is no driver".into());
+        Self { all, nvml }
+    }
+
     pub fn find() -> Result<Self> {
         let nvml = match Nvml::open() {
             Ok((nvml, all)) => {

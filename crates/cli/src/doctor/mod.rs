@@ -1,5 +1,6 @@
 //! `cuota doctor`
 
+mod monitors;
 pub mod probe;
 
 use crate::devices::{self, Device, Devices};
@@ -56,6 +57,9 @@ impl Args {
         }
         for warning in about_frameworks(&job) {
             note("caches", &warning)?;
+        }
+        for warning in monitors::warnings(&job.snapshot(&[])) {
+            note("monitors", &warning)?;
         }
         print_check("limit", trial(&settings, &library, &job, &devices))?.ok_or_else(Error::silent)
     }

@@ -53,6 +53,9 @@ pub fn add_totals(
         }
         device.mib_ms = device.mib_ms.max(totals.mib_ms);
         device.refusals = device.refusals.max(totals.refusals);
+        if totals.would_refuse.requests >= device.would_refuse.requests {
+            device.would_refuse = totals.would_refuse;
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //! added but never renamed.
 
 use crate::devices::Devices;
-use crate::report::Gpu;
+use crate::report::{Gpu, WouldRefuse};
 use crate::words;
 use cuota_config::{Uid, current_user, user_name};
 use cuota_ledger::{Ending, RunDevice, RunRecord};
@@ -87,6 +87,7 @@ pub struct RowDevice {
     pub needed_bytes: Bytes,
     pub gib_hours: f64,
     pub refusals: u64,
+    pub would_refuse: WouldRefuse,
 }
 
 /// Looking a user up may ask a server, and a history has thousands of rows.
@@ -144,6 +145,7 @@ impl Row {
             needed_bytes: device.needed,
             gib_hours: device.mib_ms as f64 / 1024.0 / 3.6e6,
             refusals: device.refusals,
+            would_refuse: device.would_refuse.into(),
         };
         let devices: Vec<_> = record.devices.iter().map(device).collect();
         let request = record.request.as_ref();

@@ -53,6 +53,15 @@ const PROCESSES: &[Field<Process>] = &[
 ];
 
 #[rustfmt::skip]
+const CONTAINERS: &[Field<Process>] = &[
+    (text("CONTAINER", 0), |it| or_dash(it.who.container.as_ref())),
+    (figure("PID", 2), |it| or_dash(it.who.pid)),
+    (text("GPU", 1), |it| it.at.label()),
+    (figure("HELD", 0), |it| it.held_bytes.to_string()),
+    (text("GROUP", 3), |it| it.who.group.clone()),
+];
+
+#[rustfmt::skip]
 const FRAMEWORKS: &[Field<Process>] = &[
     (figure("PID", 0), |it| or_dash(it.who.pid)),
     (text("GPU", 2), |it| it.at.label()),
@@ -123,9 +132,14 @@ pub fn sections(report: &Report) -> Vec<(&'static str, Table)> {
     let movable = report.processes.iter().filter(is_movable);
     let has_framework = |it: &&Process| it.tensor_bytes.is_some() || it.framework_problem.is_some();
     let frameworks = report.processes.iter().filter(has_framework);
+    let contained = report
+        .processes
+        .iter()
+        .filter(|it| it.who.container.is_some());
     let mut sections = vec![
         ("Groups", groups(&started, is_in_use, indented_name)),
         ("Processes", Table::of(PROCESSES, &report.processes)),
+        ("Containers", Table::of(CONTAINERS, contained)),
         ("Frameworks", Table::of(FRAMEWORKS, frameworks)),
         ("Movable memory", Table::of(MOVABLE, movable)),
         ("Outside cuota", Table::of(OUTSIDE, &report.outside)),

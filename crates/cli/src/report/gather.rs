@@ -2,6 +2,7 @@
 
 use super::{
     Device, Gpu, Group, GroupUse, Identity, Need, Outsider, Process, Relocation, Report, Waiter,
+    WouldRefuse,
 };
 use crate::devices::{self, Devices};
 use crate::error::Result;
@@ -27,14 +28,23 @@ fn seconds_since(time: SystemTime) -> f64 {
 
 impl Source {
     pub fn open() -> Result<Self> {
+        Self::with(Devices::find())
+    }
+
+    /// Reads the settings afresh, for devices that have been looked for already.
+    pub fn with(devices: Result<Devices>) -> Result<Self> {
         let (settings, mut problems) = settings::load();
         let observer = Observer::open(&settings)?;
-        let devices = Devices::find().map_err(|error| problems.push(error.message));
+        let devices = devices.map_err(|error| problems.push(error.message));
         Ok(Self {
             observer,
             devices: devices.unwrap_or_default(),
             problems,
         })
+    }
+
+    pub fn into_devices(self) -> Devices {
+        self.devices
     }
 
     pub fn report(&self) -> Report {
@@ -109,6 +119,8 @@ impl Source {
             low_bytes: here.low,
             refusals: here.history.refusals,
             limit_hits: here.history.refused,
+            reserved_bytes: here.is_reservation.then_some(here.min),
+            would_refuse: WouldRefuse::from(here.history.would_refuse),
         };
         let uses = snapshot.devices.iter().zip(&group.devices);
         let parent = group.parent.map(|parent| &snapshot.groups[parent]);
@@ -120,6 +132,7 @@ impl Source {
             processes: group.processes,
             total_max_bytes: group.total_max,
             lend: group.standing.as_ref().and_then(|limits| limits.lend) == Some(true),
+            expires_in_seconds: group.expires_in().map(|time| time.as_secs()),
             devices: uses.map(use_of).collect(),
         }
     }
@@ -197,6 +210,7 @@ fn identity(member: &MemberReport) -> Identity {
         user: user_name(member.user),
         group: member.group.to_string(),
         command: member.command.clone(),
+        container: member.container.clone(),
         age_seconds: seconds_since(member.started),
     }
 }

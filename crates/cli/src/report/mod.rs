@@ -9,7 +9,7 @@ pub use gather::Source;
 
 use crate::escapes::Escape;
 use cuota_config::PoolMode;
-use cuota_policy::{Bytes, pressure::Pressure};
+use cuota_policy::{Bytes, observed, pressure::Pressure};
 use serde::Serialize;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -69,6 +69,8 @@ pub struct Group {
     pub processes: usize,
     pub total_max_bytes: Option<Bytes>,
     pub lend: bool,
+    /// When its reservation ends.
+    pub expires_in_seconds: Option<u64>,
     pub devices: Vec<GroupUse>,
 }
 
@@ -86,6 +88,28 @@ pub struct GroupUse {
     pub refusals: u64,
     /// How often this group's own limit refused.
     pub limit_hits: u64,
+    /// `min_bytes`, if that is the group's own reservation and not only the sum of those below it.
+    pub reserved_bytes: Option<Bytes>,
+    pub would_refuse: WouldRefuse,
+}
+
+/// The requests that observe-only mode let through, and the limits would have refused.
+#[derive(Clone, Debug, Serialize)]
+pub struct WouldRefuse {
+    pub requests: u64,
+    /// The largest of them, and the limit that it did not fit.
+    pub largest_bytes: Option<Bytes>,
+    pub limit_bytes: Option<Bytes>,
+}
+
+impl From<observed::WouldRefuse> for WouldRefuse {
+    fn from(found: observed::WouldRefuse) -> Self {
+        Self {
+            requests: found.requests,
+            largest_bytes: (found.requests > 0).then_some(found.largest),
+            limit_bytes: (found.requests > 0).then_some(found.limit),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -96,6 +120,7 @@ pub struct Identity {
     pub user: String,
     pub group: String,
     pub command: String,
+    pub container: Option<String>,
     pub age_seconds: f64,
 }
 

@@ -31,6 +31,10 @@ pub struct GroupLimits {
     pub lend: Option<bool>,
     /// The ledger records here when the command last set `max`, in milliseconds since 1970.
     pub max_set_at_ms: Option<u64>,
+    /// When `min` was first set, which is its place among other users' reservations.
+    pub min_set_at_ms: Option<u64>,
+    /// When `min` ends. `u64::MAX` takes an earlier expiry back.
+    pub min_expires_at_ms: Option<u64>,
 }
 
 impl GroupLimits {
@@ -43,7 +47,28 @@ impl GroupLimits {
             total_max: self.total_max.or(earlier.total_max),
             lend: self.lend.or(earlier.lend),
             max_set_at_ms: self.max_set_at_ms.or(earlier.max_set_at_ms),
+            min_set_at_ms: self.min_set_at_ms.or(earlier.min_set_at_ms),
+            min_expires_at_ms: self.min_expires_at_ms.or(earlier.min_expires_at_ms),
         }
+    }
+
+    /// The limits without a reservation that has expired. `None` if there was nothing else to them.
+    pub fn unexpired(&self, now_ms: impl FnOnce() -> u64) -> Option<Self> {
+        if self.min_expires_at_ms.is_none_or(|end| now_ms() < end) {
+            return Some(self.clone());
+        }
+        let rest = Self {
+            min: None,
+            lend: None,
+            min_set_at_ms: None,
+            min_expires_at_ms: None,
+            ..self.clone()
+        };
+        (rest != Self::default()).then_some(rest)
+    }
+
+    pub fn has_min(&self) -> bool {
+        self.min.as_ref().is_some_and(Limit::is_set)
     }
 
     pub fn has_ceiling(&self) -> bool {

@@ -215,15 +215,16 @@ impl<'a> Reader<'a> {
     fn limits(&mut self, fields: &[Entry]) -> GroupLimits {
         let mut limits = GroupLimits::default();
         for &entry in fields {
+            let time = || text_of(entry.value).and_then(|ms| ms.parse().ok());
             match normalized(entry.key).as_str() {
                 "max" => limits.max = self.limit(entry),
                 "min" => limits.min = self.limit(entry),
                 "low" => limits.low = self.limit(entry),
                 "total_max" => limits.total_max = self.value(entry, parse::total),
                 "lend" => limits.lend = self.value(entry, parse::switch),
-                "max_set_at_ms" => {
-                    limits.max_set_at_ms = text_of(entry.value).and_then(|ms| ms.parse().ok())
-                }
+                "max_set_at_ms" => limits.max_set_at_ms = time(),
+                "min_set_at_ms" => limits.min_set_at_ms = time(),
+                "min_expires_at_ms" => limits.min_expires_at_ms = time(),
                 _ => self.unknown(entry, "limit", ["max", "min", "low", "total_max", "lend"]),
             }
         }

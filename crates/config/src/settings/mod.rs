@@ -1,6 +1,7 @@
 //! A process's settings, and the order in which their sources apply.
 
 mod imposed;
+mod monitors;
 
 use crate::file::{Config, Scope, Severity};
 use crate::hami::Hami;
@@ -84,6 +85,22 @@ impl Settings {
     pub fn uid(&self) -> Uid {
         let real = users::current_user();
         self.acts_for.filter(|_| real == ROOT).unwrap_or(real)
+    }
+
+    /// The settings with which root works on the files of `user`, without any of its own.
+    pub fn acting_for(mut self, user: Uid) -> Self {
+        (self.acts_for, self.user) = (Some(user), Config::default());
+        (self.places.user_file, self.places.spare_copies) = (None, None);
+        self.act_for_user();
+        self
+    }
+
+    /// The name to show for the process's container. Kubernetes makes a pod's name its host name.
+    pub fn container_name(&self) -> String {
+        match self.container.is_empty() && self.hami.depth > 0 {
+            true => rustix::system::uname().nodename().to_string_lossy().into(),
+            false => self.container.clone(),
+        }
     }
 
     /// Returns the state folder that these settings name, whether or not it exists yet.

@@ -10,7 +10,7 @@ pub use usage::{Relocation, ShortName, Usage};
 
 use crate::os::process::ProcessId;
 use cuota_config::{GroupKey, GroupPath, Limit, Uid};
-use cuota_policy::{Bytes, DeviceId, providers::Need};
+use cuota_policy::{Bytes, DeviceId, observed::WouldRefuse, providers::Need};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// A random number that stands for one member for its whole life.
@@ -62,6 +62,8 @@ pub struct MemberRecord {
     pub declared: Vec<DeclaredLimits>,
     /// What a job is queueing for, and since when in microseconds.
     pub queued: Option<(ReservationRequest, u64)>,
+    /// Empty outside a container, and in one that was given no name.
+    pub container: String,
 }
 
 /// What a waiting job needs.
@@ -117,6 +119,7 @@ pub struct HistoryRecord {
     pub need: Need,
     /// What its writers held, summed over time.
     pub mib_ms: u64,
+    pub would_refuse: WouldRefuse,
 }
 
 /// What a member saw of one of the groups that it is in.

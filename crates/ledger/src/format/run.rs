@@ -4,6 +4,7 @@
 use super::{Record, ReservationRequest};
 use crate::os::process::ProcessId;
 use cuota_config::GroupPath;
+use cuota_policy::observed::WouldRefuse;
 use cuota_policy::queue::Rank;
 use cuota_policy::{Bytes, DeviceId};
 use serde::{Deserialize, Serialize};
@@ -58,6 +59,7 @@ pub struct RunDevice {
     /// Memory held, summed over time.
     pub mib_ms: u64,
     pub refusals: u64,
+    pub would_refuse: WouldRefuse,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use crate::replica::{Replica, Sweep};
 use crate::storage::lock::SlotLock;
 use crate::storage::table::{self, MAX_SLOT};
 use cuota_config::{DeviceInfo, GroupKey, GroupPath};
-use cuota_policy::{Bytes, providers::Need};
+use cuota_policy::{Bytes, observed::WouldRefuse, providers::Need};
 
 /// Past this many records, the oldest is reused.
 const KEPT: usize = 2048;
@@ -119,6 +119,11 @@ impl HistoryWriter {
         if let Some(level) = by.map(|group| self.level(group)) {
             level.refused = level.refused.saturating_add(1);
         }
+        self.save(registration);
+    }
+
+    pub fn count_would_refuse(&mut self, registration: &Registration, request: WouldRefuse) {
+        self.record.would_refuse.add(request);
         self.save(registration);
     }
 

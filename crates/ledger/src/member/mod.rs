@@ -3,6 +3,7 @@
 mod charge;
 mod history;
 mod maintenance;
+mod observed;
 mod reclaim;
 mod registration;
 mod rest;
@@ -19,7 +20,7 @@ use crate::replica::{Neighbour, OwnRecords, Peer, Refusal, Replica, Sweep, View}
 use crate::storage::events::{self, EventKind};
 use crate::storage::{StateDir, groups_file};
 use cuota_config::{DeviceInfo, PoolMode, Settings};
-use cuota_policy::{Bytes, DeviceId};
+use cuota_policy::{Bytes, DeviceId, observed::WouldRefuse};
 use history::HistoryWriter;
 use registration::Registration;
 use std::collections::BTreeMap;
@@ -78,6 +79,7 @@ struct Figures {
     /// What was held outside cuota when the device's free memory was last given.
     outside: Bytes,
     holding: run::Holding,
+    would_refuse: WouldRefuse,
 }
 
 impl Member {
@@ -274,12 +276,10 @@ impl Member {
             if let Some(history) = &mut figures.history {
                 history.count_refusal(registration, refusal.map(|refusal| &refusal.group));
             }
-            let ((latest, count), second) = (inner.events, os::since_epoch().as_secs());
-            let count = if latest == second { count } else { 0 };
-            if !message.is_empty() && count < EVENTS_PER_SECOND {
-                inner.events = (second, count + 1);
-                let (dir, own) = (&registration.dir, &inner.replica.own.member);
-                _ = events::record(dir, EventKind::Refusal, &own.group, &own.command, message);
+            if !message.is_empty() && inner.may_record_event() {
+                let (dir, own) = (&inner.registration.dir, &inner.replica.own.member);
+                let kind = EventKind::Refusal;
+                _ = events::record(dir, kind, &own.group, &own.command, message, None);
             }
             inner.save_run();
         });
@@ -310,6 +310,14 @@ impl Inner {
             (record.member, record.usage.last_active) = (own.id, Some(os::wall_clock()));
             self.registration.write_usage(0, record);
         }
+    }
+
+    /// Counts an event. `false` if there have been too many in this second.
+    fn may_record_event(&mut self) -> bool {
+        let ((latest, count), second) = (self.events, os::since_epoch().as_secs());
+        let count = if latest == second { count } else { 0 };
+        self.events = (second, count.saturating_add(1));
+        count < EVENTS_PER_SECOND
     }
 
     fn open_history(&self, device: &DeviceInfo) -> Option<HistoryWriter> {

@@ -4,7 +4,7 @@ use crate::error::{LedgerError, Result};
 use crate::format::{Account, HEADER, MemberRecord, Record, UsageRecord};
 use crate::os::{self, CheckedFile};
 use crate::replica::OwnRecords;
-use crate::storage::table::{self, MAX_SLOT};
+use crate::storage::table;
 use crate::storage::{OpenDir, StateDir, UserDir, lock::SlotLock};
 use std::io;
 use std::path::Path;
@@ -50,9 +50,15 @@ impl Registration {
     pub fn publish(&mut self, own: &mut OwnRecords) -> Result<()> {
         let dir = self.open_dir()?;
         while self.locks.len() < own.accounts.len() {
-            let lock = SlotLock::take::<Account>(&dir, own.member.id, 1..=MAX_SLOT)?;
+            let lock = SlotLock::take_any::<Account>(&dir, own.member.id)?;
             if lock.file != self.accounts.id {
-                return Err(self.deleted());
+                if !self.locks.is_empty() {
+                    return Err(self.deleted());
+                }
+                // The file has just been replaced, and nothing of this member's was in the old one.
+                let accounts = CheckedFile::new(lock.reopen::<Account>(&dir)?);
+                self.accounts = accounts.map_err(|error| dir.error(Account::FILE, error))?;
+                self.ensure_header(false)?;
             }
             self.locks.push(lock);
         }

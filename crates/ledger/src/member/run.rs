@@ -156,6 +156,7 @@ impl Inner {
             }
             .sufficient_limit();
             device.refusals = figures.published.refusals;
+            device.would_refuse = figures.would_refuse;
         }
         self.write_run();
     }

@@ -45,8 +45,8 @@ pub struct AccountTable {
 
 impl AccountTable {
     /// `None` if the user has no live member.
-    pub fn open(dir: &UserDir) -> Result<Option<Self>> {
-        let Some(file) = dir.open()?.read(Account::FILE)? else {
+    pub fn open(dir: &UserDir, name: &str) -> Result<Option<Self>> {
+        let Some(file) = dir.open()?.read(name)? else {
             return Ok(None);
         };
         table::has_header(&file, dir, false)?;

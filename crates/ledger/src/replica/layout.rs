@@ -6,8 +6,9 @@
 use super::accounts::AccountTable;
 use super::standing::StandingLimits;
 use crate::format::{DeclaredLimits, MemberRecord};
+use crate::os;
 use cuota_config::{DeviceInfo, GroupKey, GroupLimits, Limit, Uid};
-use cuota_policy::groups::Group;
+use cuota_policy::groups::{Group, seniority};
 use cuota_policy::{Bytes, DeviceId};
 use std::collections::HashMap;
 
@@ -23,6 +24,7 @@ pub struct Node {
     pub limits: GroupLimits,
     reserved: Limit,
     is_imposed: bool,
+    rank: u8,
 }
 
 /// Where another member's account is stored, and where it belongs in the tree.
@@ -47,6 +49,8 @@ pub struct Layout {
     pub leaf: usize,
     /// Every device that a member uses, with its size.
     pub devices: Vec<(DeviceId, Bytes)>,
+    /// When the first of the reservations expires.
+    expires_at_ms: Option<u64>,
     /// How many groups each other user has.
     foreign: HashMap<Uid, usize>,
 }
@@ -98,7 +102,32 @@ impl Layout {
                 }
             }
         }
+        layout.rank_reservations(standing);
+        let expiries = layout.nodes.iter().map(|it| it.limits.min_expires_at_ms);
+        layout.expires_at_ms = expiries.flatten().min();
         layout
+    }
+
+    /// Whether a reservation has ended since this was built.
+    pub fn has_expired(&self) -> bool {
+        self.expires_at_ms.is_some_and(|end| os::now_ms() >= end)
+    }
+
+    fn rank_reservations(&mut self, standing: &StandingLimits) {
+        let nodes = &self.nodes;
+        let is_users = |index: &usize| !nodes[*index].is_imposed && nodes[*index].limits.has_min();
+        let reserving: Vec<_> = (0..nodes.len()).filter(is_users).collect();
+        // A reservation inside another of the same user is a part of that one.
+        let made = |index: &usize| {
+            let lineage = std::iter::successors(Some(*index), |index| nodes[*index].parent);
+            let key = &nodes[lineage.filter(is_users).last().unwrap_or(*index)].key;
+            let owner = key.owner.unwrap_or_default();
+            (standing.reserved_since_ms(owner, &key.path), owner)
+        };
+        let ranks = seniority::ranks(&Vec::from_iter(reserving.iter().map(made)));
+        for (index, rank) in reserving.into_iter().zip(ranks) {
+            self.nodes[index].rank = rank;
+        }
     }
 
     fn add_member(&mut self, standing: &StandingLimits, user: Uid, member: &MemberRecord) -> usize {
@@ -151,6 +180,7 @@ impl Layout {
             is_imposed: key
                 .owner
                 .is_none_or(|user| key.path.is_root() && has_users_min(user)),
+            rank: 0,
             key,
             parent,
             billed_to,
@@ -166,6 +196,7 @@ impl Layout {
             parent: node.parent,
             billed_to: node.billed_to,
             is_imposed: node.is_imposed,
+            rank: node.rank,
             max: amount(&node.limits.max),
             total_max: node.total_max(),
             min: amount(&node.limits.min).filter(|min| *min > Bytes::ZERO),

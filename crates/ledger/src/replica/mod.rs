@@ -16,7 +16,7 @@ pub use room::{Refusal, View};
 use crate::error::{LedgerError, Result};
 use crate::format::{Account, Record};
 use crate::os::{self, Status};
-use crate::storage::{StateDir, UserDir, groups_file};
+use crate::storage::{StateDir, UserDir, groups_file, lock};
 use accounts::AccountTable;
 use cuota_config::users::{ROOT, Uid};
 use cuota_config::{DeviceInfo, Settings};
@@ -131,7 +131,7 @@ impl Replica {
         if !self.read_tables(sweep) {
             self.read_tables(sweep);
         }
-        if self.is_layout_stale {
+        if self.is_layout_stale || self.layout.has_expired() {
             self.rebuild_layout();
         }
     }
@@ -174,7 +174,7 @@ impl Replica {
         let mut outcome = Ok(());
         for dir in self.user_dirs.clone() {
             let is_own = dir.owner == self.uid;
-            let table = self.open_table(&dir).err().map(|error| (error, is_own));
+            let table = self.open_tables(&dir).err().map(|error| (error, is_own));
             // Root's standing groups are everybody's limits.
             let groups = self
                 .read_groups(&dir)
@@ -191,15 +191,25 @@ impl Replica {
         outcome
     }
 
-    fn open_table(&mut self, dir: &UserDir) -> Result<()> {
-        let current = dir.status_of(Account::FILE).map(|status| status.id);
+    fn open_tables(&mut self, dir: &UserDir) -> Result<()> {
+        // In this order, a table that is set aside in between is not missed.
+        self.open_table(dir, Account::FILE)?;
+        let aside = lock::set_aside::<Account>();
+        match dir.status_of(&aside) {
+            Some(_) => self.open_table(dir, &aside),
+            None => Ok(()),
+        }
+    }
+
+    fn open_table(&mut self, dir: &UserDir, name: &str) -> Result<()> {
+        let current = dir.status_of(name).map(|status| status.id);
         let mut open = self.tables.iter_mut();
         if let Some(table) = open.find(|table| Some(table.file.id) == current) {
             // The program may have closed the folder's descriptor, and left the table's open.
             table.dir = dir.clone();
             return Ok(());
         }
-        self.tables.extend(AccountTable::open(dir)?);
+        self.tables.extend(AccountTable::open(dir, name)?);
         let is_theirs = |index: &usize| self.tables[*index].dir.owner == dir.owner;
         let theirs: Vec<_> = (0..self.tables.len()).filter(is_theirs).collect();
         if dir.owner != self.uid && theirs.len() > MAX_TABLES_OF_ONE_USER {
@@ -211,7 +221,11 @@ impl Replica {
 
     fn read_groups(&mut self, dir: &UserDir) -> Result<()> {
         let files = [groups_file::STORED, groups_file::CONFIGURED];
-        let changed = files.map(|name| self.standing.read_file(dir, name));
+        let mut changed = files.map(|name| self.standing.read_file(dir, name));
+        if dir.owner == self.uid {
+            // This process has the original of that copy, and needs only the times in it.
+            changed[1] = Ok(changed[1] == Ok(true));
+        }
         self.is_layout_stale |= changed.contains(&Ok(true));
         changed.into_iter().try_for_each(|result| result.map(drop))
     }

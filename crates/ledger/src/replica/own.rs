@@ -33,6 +33,7 @@ impl OwnRecords {
         own.member.started_ms = os::now_ms();
         own.member.group = settings.group.clone();
         own.member.command = command::own_line();
+        own.member.container = settings.container_name();
         own.add_account(0);
         for (depth, max) in settings.imposed_limits() {
             own.declare(DeclaredLimits {

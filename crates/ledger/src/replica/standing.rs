@@ -46,10 +46,7 @@ impl StandingLimits {
     /// `true` if anything changed. A file that is missing or damaged leaves what was last read.
     pub fn read_file(&mut self, dir: &UserDir, name: &'static str) -> Result<bool> {
         let key = (dir.owner, name);
-        let Some(status) = dir
-            .status_of(name)
-            .filter(|_| key != (self.uid, CONFIGURED))
-        else {
+        let Some(status) = dir.status_of(name) else {
             return Ok(false);
         };
         let known = self.files.entry(key).or_default();
@@ -110,7 +107,9 @@ impl StandingLimits {
         owners.extend(self.files.keys().map(|(owner, _)| Some(*owner)));
         let mut keys = Vec::new();
         for owner in owners {
-            let paths = self.layers(owner).flat_map(Groups::keys).cloned();
+            let entries = self.layers(owner).flatten();
+            let lasting = entries.filter(|(_, limits)| limits.unexpired(os::now_ms).is_some());
+            let paths = lasting.map(|(path, _)| path.clone());
             keys.extend(paths.map(|path| GroupKey { owner, path }));
         }
         // A user's `min` is held for them while they run nothing.
@@ -127,10 +126,19 @@ impl StandingLimits {
     pub fn set_on(&self, key: &GroupKey) -> Option<GroupLimits> {
         let entries = self
             .layers(key.owner)
-            .filter_map(|groups| groups.get(&key.path));
-        entries
-            .cloned()
-            .reduce(|stored, configured| stored.over(&configured))
+            .filter_map(|groups| groups.get(&key.path)?.unexpired(os::now_ms));
+        entries.reduce(|stored, configured| stored.over(&configured))
+    }
+
+    /// When a user's group got its `min`. The first release recorded no time, so its reservations
+    /// are the oldest, and one that other users cannot see yet is the newest.
+    pub fn reserved_since_ms(&self, owner: Uid, path: &GroupPath) -> u64 {
+        let since = |name| {
+            let groups = self.files.get(&(owner, name))?.groups.as_ref()?;
+            let limits = groups.get(path)?.unexpired(os::now_ms)?;
+            limits.min.map(|_| limits.min_set_at_ms.unwrap_or(0))
+        };
+        (since(STORED).or_else(|| since(CONFIGURED))).unwrap_or(u64::MAX)
     }
 
     /// The same, within the machine's limit for the user if it is a user's top group.

@@ -68,6 +68,7 @@ fn sleeper(
     (user, &record.group).hash(&mut id);
     let mut waiter = Waiter {
         job: MemberReport {
+            container: None,
             id: id.finish(),
             pid,
             user,

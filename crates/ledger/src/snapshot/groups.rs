@@ -76,6 +76,7 @@ impl Builder<'_> {
                 max: tree.group(node).max,
                 min: figures.min,
                 low: figures.low,
+                is_reservation: tree.group(node).has_min(),
                 promised: figures.committed - figures.current + figures.unused,
                 history,
             }
@@ -105,6 +106,7 @@ impl GroupReport {
         self.standing = layers.reduce(|own, imposed| own.over(&imposed));
         for (ours, theirs) in self.devices.iter_mut().zip(part.devices) {
             ours.capacity = ours.capacity.min(theirs.capacity);
+            ours.is_reservation |= theirs.is_reservation;
             ours.max = least(ours.max, theirs.max);
             ours.history.refused = ours.history.refused.saturating_add(theirs.history.refused);
         }

@@ -12,7 +12,7 @@ use crate::os::{self, process::Pids};
 use crate::replica::{Replica, UsageReader};
 use crate::storage::table;
 use cuota_config::{DeviceInfo, GroupKey, GroupLimits, GroupPath, Uid};
-use cuota_policy::{Bytes, DeviceId, providers::Need};
+use cuota_policy::{Bytes, DeviceId, observed::WouldRefuse, providers::Need};
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime};
 
@@ -58,6 +58,8 @@ pub struct GroupUse {
     /// The `min` and `low` in force, after sharing with siblings. A group that sets none has its subtree's.
     pub min: Bytes,
     pub low: Bytes,
+    /// Whether `min` is the group's own reservation, and not only the sum of those below it.
+    pub is_reservation: bool,
     /// Reserved by it or inside it, and not yet used.
     pub promised: Bytes,
     pub history: History,
@@ -77,6 +79,7 @@ pub struct History {
     pub need: Need,
     /// Memory held, summed over time.
     pub mib_ms: u64,
+    pub would_refuse: WouldRefuse,
 }
 
 #[derive(Clone, Debug)]
@@ -88,6 +91,7 @@ pub struct MemberReport {
     pub user: Uid,
     pub group: GroupPath,
     pub command: String,
+    pub container: Option<String>,
     pub started: SystemTime,
     /// The member is a `cuota run`, not a CUDA process.
     pub is_job: bool,
@@ -192,6 +196,14 @@ pub(crate) fn totals_of(
     totals
 }
 
+impl GroupReport {
+    /// The time until its reservation ends, if it has an expiry.
+    pub fn expires_in(&self) -> Option<Duration> {
+        let end_ms = self.standing.as_ref()?.min_expires_at_ms?;
+        Some(Duration::from_millis(end_ms.saturating_sub(os::now_ms())))
+    }
+}
+
 impl History {
     /// The limit that the same work would run in: less than the peak where frameworks have kept a cache.
     pub fn sufficient_limit(&self) -> Bytes {
@@ -205,6 +217,7 @@ impl History {
     fn add(&mut self, record: &HistoryRecord, level: (bool, u8)) {
         self.refusals = self.refusals.saturating_add(record.refusals);
         self.mib_ms = self.mib_ms.saturating_add(record.mib_ms);
+        self.would_refuse.add(record.would_refuse);
         self.calls_served = self.calls_served.saturating_add(record.calls_served);
         self.driver_calls = self.driver_calls.saturating_add(record.driver_calls);
         if let Some(level) = record
@@ -240,6 +253,7 @@ fn members(replica: &Replica) -> (Vec<MemberReport>, Vec<Waiter>) {
             user,
             group: member.group.clone(),
             command: member.command.clone(),
+            container: Some(member.container.clone()).filter(|name| !name.is_empty()),
             started: os::time_of(member.started_ms),
             is_job: member.is_job,
             accounts: Vec::new(),

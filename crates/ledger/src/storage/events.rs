@@ -1,6 +1,7 @@
 //! Recent refusals and start-up failures, for programs whose standard error nobody sees.
 //!
 //! One line each, with tabs between: version, milliseconds since 1970, kind, PID, group, command, message.
+//! A request that would have been refused also has its size and the limit, in bytes.
 
 use super::dir::read_start;
 use super::{StateDir, UserDir};
@@ -8,6 +9,7 @@ use crate::error::Result;
 use crate::os;
 use cuota_config::text::{printable, shortened};
 use cuota_config::{GroupPath, Settings, Uid, command};
+use cuota_policy::Bytes;
 use rustix::fs::OFlags;
 use std::time::SystemTime;
 
@@ -15,10 +17,12 @@ const FILE: &str = "events";
 const OLD_FILE: &str = "events.old";
 const MAX_FILE_BYTES: u64 = 128 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum EventKind {
     Refusal,
     StartupFailure,
+    /// Observe-only mode let a request through.
+    WouldRefuse,
 }
 
 impl EventKind {
@@ -26,12 +30,13 @@ impl EventKind {
         match self {
             Self::Refusal => "refusal",
             Self::StartupFailure => "startup-failure",
+            Self::WouldRefuse => "would-refuse",
         }
     }
 }
 
 /// One line of the file. Its text is printable.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Event {
     pub time: SystemTime,
     pub kind: EventKind,
@@ -41,6 +46,8 @@ pub struct Event {
     pub group: GroupPath,
     pub command: String,
     pub message: String,
+    /// The size of a request that would have been refused, and the limit that it did not fit.
+    pub sizes: Option<(Bytes, Bytes)>,
 }
 
 /// Keeps `message` for `cuota events`, if there is any usable place, however bad the settings are.
@@ -52,7 +59,8 @@ pub fn record_startup_failure(message: &str) {
 pub fn record_failure_for(settings: &Settings, message: &str) -> Result<()> {
     let state = StateDir::find_or_make(settings.state_path(), settings.uid(), None)?;
     let (kind, command) = (EventKind::StartupFailure, command::own_line());
-    record(&state.own_dir()?, kind, &settings.group, &command, message)
+    let dir = state.own_dir()?;
+    record(&dir, kind, &settings.group, &command, message, None)
 }
 
 pub(crate) fn record(
@@ -61,10 +69,14 @@ pub(crate) fn record(
     group: &GroupPath,
     command: &str,
     message: &str,
+    sizes: Option<(Bytes, Bytes)>,
 ) -> Result<()> {
     let (command, message) = (printable(command), printable(&shortened(message, 2000)));
     let (ms, kind, pid) = (os::now_ms(), kind.name(), std::process::id());
-    let line = format!("1\t{ms}\t{kind}\t{pid}\t{group}\t{command}\t{message}\n");
+    let sizes = sizes.map_or_else(String::new, |(size, limit)| {
+        format!("\t{}\t{}", size.0, limit.0)
+    });
+    let line = format!("1\t{ms}\t{kind}\t{pid}\t{group}\t{command}\t{message}{sizes}\n");
     let open = dir.open()?;
     let appended = open
         .write_with(FILE, OFlags::APPEND)?
@@ -100,16 +112,22 @@ fn parse(line: &str, user: Uid) -> Option<Event> {
     let ["1", ms, kind, pid, group, command, message, ..] = fields[..] else {
         return None;
     };
+    let bytes = |at: usize| Some(Bytes(fields.get(at)?.parse().ok()?));
     Some(Event {
         time: os::time_of(ms.parse().ok()?),
-        kind: [EventKind::Refusal, EventKind::StartupFailure]
-            .into_iter()
-            .find(|known| known.name() == kind)?,
+        kind: [
+            EventKind::Refusal,
+            EventKind::StartupFailure,
+            EventKind::WouldRefuse,
+        ]
+        .into_iter()
+        .find(|known| known.name() == kind)?,
         user,
         pid: pid.parse().ok()?,
         group: group.parse().ok()?,
         // Another user's file may hold anything.
         command: printable(command),
         message: printable(message),
+        sizes: bytes(7).zip(bytes(8)),
     })
 }

@@ -28,9 +28,12 @@ pub fn change<T>(settings: &Settings, edit: impl FnOnce(&mut Groups) -> Result<T
     let state = StateDir::find_or_make(settings.state_path(), settings.uid(), None)?;
     let dir = state.own_dir()?.open()?;
     with_lock(&dir, Duration::from_secs(2), || {
-        let mut groups = read(&dir, STORED)?
+        let groups = read(&dir, STORED)?
             .or_else(|| spare(settings))
             .unwrap_or_default();
+        let unexpired =
+            |(path, limits): (_, GroupLimits)| Some((path, limits.unexpired(os::now_ms)?));
+        let mut groups = Groups::from_iter(groups.into_iter().filter_map(unexpired));
         let outcome = edit(&mut groups)?;
         if groups.len() > MAX_GROUPS {
             return Err(LedgerError::new(&format!(
@@ -59,12 +62,28 @@ pub fn restore(state: &StateDir, dir: &UserDir, remembered: Option<&Groups>) -> 
 }
 
 pub fn publish_configured(state: &StateDir, dir: &UserDir, groups: &Groups) -> Result<()> {
+    if !state.is_shared {
+        return Ok(());
+    }
     let dir = dir.open()?;
-    if state.is_shared && read(&dir, CONFIGURED).ok().flatten().unwrap_or_default() != *groups {
-        with_lock(&dir, Duration::ZERO, || write(&dir, CONFIGURED, groups))?;
+    let published = read(&dir, CONFIGURED).ok().flatten().unwrap_or_default();
+    let mut groups = groups.clone();
+    for (path, limits) in &mut groups {
+        limits.min_set_at_ms = match published.get(path) {
+            Some(earlier) if earlier.min == limits.min => earlier.min_set_at_ms,
+            _ => limits.has_min().then(os::now_ms),
+        };
+    }
+    if published != groups {
+        with_lock(&dir, Duration::ZERO, || write(&dir, CONFIGURED, &groups))?;
         state.announce_change()?;
     }
     Ok(())
+}
+
+/// What a user's processes last published of their configuration.
+pub fn configured(dir: &UserDir) -> Result<Groups> {
+    Ok(read(&dir.open()?, CONFIGURED)?.unwrap_or_default())
 }
 
 /// `None` if there is no such file.
@@ -118,6 +137,8 @@ struct Entry {
     total_max: Option<String>,
     lend: Option<bool>,
     max_set_at_ms: Option<u64>,
+    min_set_at_ms: Option<u64>,
+    min_expires_at_ms: Option<u64>,
 }
 
 fn to_toml(groups: &Groups) -> Result<String> {
@@ -136,6 +157,8 @@ fn to_toml(groups: &Groups) -> Result<String> {
         total_max: text(&limits.total_max.map(total)),
         lend: limits.lend,
         max_set_at_ms: limits.max_set_at_ms,
+        min_set_at_ms: limits.min_set_at_ms,
+        min_expires_at_ms: limits.min_expires_at_ms,
     };
     let entries = groups
         .iter()

@@ -12,7 +12,9 @@ use crate::error::{LedgerError, Result};
 use crate::format::Record;
 use crate::os::{self, File, FileId, LockKeeper};
 use libc::{F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_RDLCK, F_UNLCK, F_WRLCK};
+use rustix::fs::RenameFlags;
 use std::io;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 /// A holder of `None` locks a slot only to change it, and has a fingerprint that no id has.
 fn fingerprint(holder: Option<u64>) -> i64 {
@@ -72,6 +74,11 @@ pub fn any_held(file: &File) -> bool {
     !matches!(writer(file, 0, 0), Ok(None))
 }
 
+/// The name that a table has after [`SlotLock::take_any`] has replaced it.
+pub fn set_aside<T: Record>() -> String {
+    format!("{}.old", T::FILE)
+}
+
 /// The right to write one slot, until this is dropped or the process ends or calls `exec`.
 pub struct SlotLock {
     pub slot: u32,
@@ -86,39 +93,86 @@ impl SlotLock {
         holder: u64,
         slots: impl IntoIterator<Item = u32>,
     ) -> Result<Self> {
+        Self::take_or::<T>(dir, holder, slots, |_| {
+            let fault =
+                "is locked by another program; delete it, and running programs will write it anew";
+            Err(LedgerError::about(&dir.path.join(T::FILE), fault))
+        })
+    }
+
+    /// Takes any slot of a table whose records last no longer than their writers.
+    ///
+    /// Whoever can read a file can lock it. If somebody has locked every free slot, the file is set
+    /// aside for a new one. Its writers keep their slots in both until they have moved over.
+    pub fn take_any<T: Record>(dir: &OpenDir, holder: u64) -> Result<Self> {
+        let aside = dir.read(&set_aside::<T>()).ok().flatten();
+        let is_free = |slot: &u32| aside.as_ref().is_none_or(|file| !is_held(file, *slot));
+        Self::take_or::<T>(dir, holder, (1..=MAX_SLOT).filter(is_free), |old| {
+            let failed = |error| dir.error(T::FILE, error);
+            let slot = (1..MAX_SLOT).find(|slot| !is_held(old, *slot));
+            let slot = slot.unwrap_or(MAX_SLOT);
+            // Other users cannot open a file of this name, so the slot is taken before they can.
+            let draft = format!("{}.{holder:x}.lock", T::FILE);
+            let file = dir.write(&draft)?;
+            try_take(&file, slot, Some(holder)).map_err(failed)?;
+            file.set_mode(0o644).map_err(failed)?;
+            let exchanged = dir.file.rename(&draft, T::FILE, RenameFlags::EXCHANGE);
+            exchanged.map_err(failed)?;
+            dir.rename(&draft, &set_aside::<T>()).map(|()| (slot, file))
+        })
+    }
+
+    /// If readers have locked the slots, `replace` gives a new file, and the slot that it has taken.
+    fn take_or<T: Record>(
+        dir: &OpenDir,
+        holder: u64,
+        slots: impl IntoIterator<Item = u32>,
+        replace: impl FnOnce(&File) -> Result<(u32, File)>,
+    ) -> Result<Self> {
         let failed = |error| dir.error(T::FILE, error);
         let keep = |slot, open: File, keep: fn(File) -> io::Result<LockKeeper>| {
             let (file, keeper) = (open.status()?.id, keep(open)?);
             Ok(Self { slot, file, keeper })
+        };
+        // Keeps a slot that `file` has taken. If it is lost on the way, this gives the file back.
+        let hold = |slot, file| -> Result<ControlFlow<Self, File>> {
+            let mapped = keep(slot, file, LockKeeper::mapped).map_err(failed)?;
+            let file = mapped.reopen::<T>(dir)?;
+            if is_held_by(&file, slot, holder) {
+                return Ok(Break(mapped));
+            }
+            // On this file system, a mapping does not keep a lock.
+            Ok(match try_take(&file, slot, Some(holder)).map_err(failed)? {
+                true => Break(keep(slot, file, LockKeeper::open).map_err(failed)?),
+                false => Continue(file),
+            })
         };
         // A child forked while the descriptor is open would share the lock and outlive it.
         os::without_fork(|| {
             let (mut file, mut last) = (dir.write(T::FILE)?, 0);
             for slot in slots {
                 last = slot;
-                if !try_take(&file, slot, Some(holder)).map_err(failed)? {
-                    continue;
-                }
-                let mapped = keep(slot, file, LockKeeper::mapped).map_err(failed)?;
-                file = mapped.reopen::<T>(dir)?;
-                if is_held_by(&file, slot, holder) {
-                    return Ok(mapped);
-                }
-                // On this file system, a mapping does not keep a lock.
                 if try_take(&file, slot, Some(holder)).map_err(failed)? {
-                    return keep(slot, file, LockKeeper::open).map_err(failed);
+                    file = match hold(slot, file)? {
+                        Break(held) => return Ok(held),
+                        Continue(file) => file,
+                    };
                 }
             }
             // cuota takes no read locks at this offset.
-            let fault = match file.lock_control(F_OFD_GETLK, F_WRLCK, start(last), 1) {
-                Ok((F_RDLCK, _)) => {
-                    "is locked by another program; delete it, and running programs will write it anew"
-                }
-                _ => &format!(
-                    "is full: a user has at most {MAX_SLOT}, one for each process and device"
-                ),
+            let is_read_locked = |slot| {
+                let found = file.lock_control(F_OFD_GETLK, F_WRLCK, start(slot), 1);
+                matches!(found, Ok((F_RDLCK, _)))
             };
-            Err(LedgerError::about(&dir.path.join(T::FILE), fault))
+            if is_read_locked(last) {
+                let (slot, new) = replace(&file)?;
+                if let Break(held) = hold(slot, new)? {
+                    return Ok(held);
+                }
+            }
+            let fault =
+                format!("is full: a user has at most {MAX_SLOT}, one for each process and device");
+            Err(LedgerError::about(&dir.path.join(T::FILE), &fault))
         })
     }
 

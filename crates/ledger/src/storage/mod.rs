@@ -4,6 +4,7 @@
 //! STATE/bell               a page of zeroes that housekeepers sleep on
 //! STATE/user-UID/          written by that user alone
 //!     accounts             a header, then an `Account` for each process and device
+//!     accounts.old         the same, if another user's lock has made it give way
 //!     cards                a `MemberRecord` for each process
 //!     usage, tallies       `UsageRecord`s and `HistoryRecord`s
 //!     requests, answers    `RequestRecord`s and `Replies`

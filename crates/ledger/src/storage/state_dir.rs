@@ -17,6 +17,9 @@ use std::sync::Arc;
 const MAX_ENTRIES: usize = 32_768;
 const MAX_DIRS_OF_ONE_USER: usize = 2;
 
+/// The owner that a user namespace shows for the files of users who are not part of it.
+const UNMAPPED: Uid = 65_534;
+
 /// A state folder that passed its checks.
 #[derive(Clone)]
 pub struct StateDir {
@@ -24,7 +27,7 @@ pub struct StateDir {
     /// What `os::mount_of` said of the path when the folder was opened.
     mount: Option<(FileId, u64)>,
     pub path: PathBuf,
-    /// Root, or this user.
+    /// Root, this user, or `UNMAPPED` for the machine's state as a rootless container sees it.
     pub owner: Uid,
     /// Other users keep their accounts here too.
     pub is_shared: bool,
@@ -33,7 +36,11 @@ pub struct StateDir {
 }
 
 fn check(path: &Path, status: Status, user: Uid) -> Result<()> {
-    let fault = if ![ROOT, user].contains(&status.owner) {
+    // Only root can have made a folder in /var/lib.
+    let is_machines = status.owner == UNMAPPED && path.ends_with("var/lib/cuota");
+    let fault = if is_machines && user == ROOT {
+        "is the host's, whose users this container does not know; set CUOTA_USER, as cuota docker-args does"
+    } else if ![ROOT, user].contains(&status.owner) && !is_machines {
         // By number: looking up a name may need the loader, and the library holds locks here.
         let owner = status.owner;
         &format!("belongs to another user ({owner}); have it removed, or set CUOTA_STATE_DIR")
@@ -137,11 +144,30 @@ impl StateDir {
             state: self.dir.clone(),
             name: name.to_owned(),
             path: self.path.join(name).components().collect(),
-            owner,
+            owner: self.user_of(name, owner),
+            file_owner: owner,
         }
     }
 
-    /// A folder counts for whoever owns it, whatever its name says.
+    /// Whose accounts a folder holds: those of whoever owns it, whatever its name says.
+    ///
+    /// A user namespace hides the owners of other users' folders, so there the name must do. Root's
+    /// name can be trusted, because its folder is made before any user can get in.
+    fn user_of(&self, name: &str, file_owner: Uid) -> Uid {
+        if self.owner != UNMAPPED || self.user == UNMAPPED {
+            return file_owner;
+        }
+        let number = name
+            .strip_prefix("user-")
+            .and_then(|it| it.split('.').next());
+        match number.and_then(|number| number.parse().ok()) {
+            _ if file_owner == current_user() => self.user,
+            _ if name == "user-0" => ROOT,
+            Some(user) if ![ROOT, self.user].contains(&user) => user,
+            _ => UNMAPPED,
+        }
+    }
+
     fn existing_dir(&self, name: &str) -> Option<UserDir> {
         Some(self.dir_named(name, self.status_of(name).filter(Status::is_dir)?.owner))
     }
@@ -200,7 +226,10 @@ pub struct UserDir {
     state: Arc<CheckedFile>,
     name: String,
     pub path: PathBuf,
+    /// Whose accounts it holds.
     pub owner: Uid,
+    /// The number by which this process's namespace knows that user.
+    file_owner: Uid,
 }
 
 impl UserDir {
@@ -209,7 +238,7 @@ impl UserDir {
             .state
             .get()
             .and_then(|(state, _)| state.open(&self.name, OFlags::DIRECTORY));
-        OpenDir::new(opened, &self.path, self.owner)
+        OpenDir::new(opened, &self.path, self.file_owner)
     }
 
     /// `None` if the file is missing or cannot be trusted.

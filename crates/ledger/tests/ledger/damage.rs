@@ -161,7 +161,7 @@ fn a_charge_that_cannot_be_written_down_is_refused_under_a_group_limit_and_only_
 }
 
 #[test]
-fn a_lock_that_is_not_cuotas_is_named() {
+fn a_lock_that_is_not_cuotas_keeps_nobody_from_joining() {
     use std::os::fd::AsRawFd;
     let machine = Machine::new();
     drop(machine.member(""));
@@ -175,5 +175,6 @@ fn a_lock_that_is_not_cuotas_is_named() {
         )
     };
     assert_eq!(failed, 0);
-    assert!(machine.join_error("").contains("locked by another program"));
+    let _first = machine.process("CUOTA_GROUP_MAX=100M").holding(60);
+    assert_eq!(machine.process("").ask("room"), "40 MiB");
 }

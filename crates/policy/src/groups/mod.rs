@@ -3,6 +3,7 @@
 pub mod claims;
 pub mod eviction;
 mod protection;
+pub mod seniority;
 #[cfg(test)]
 mod tests;
 pub mod totals;
@@ -29,6 +30,8 @@ pub struct Group {
     pub reserved: Bytes,
     /// Its `min` is the administrator's, which no user's `min` can shrink.
     pub is_imposed: bool,
+    /// Users' `min`s of a lower rank are served first. See [`seniority`].
+    pub rank: u8,
     /// Its unused `min` is open to the charge being judged, which can be evicted again.
     pub is_lent: bool,
     /// What its own members hold, without its children's.
@@ -261,7 +264,7 @@ impl Tree {
 }
 
 impl Group {
-    fn has_min(&self) -> bool {
+    pub fn has_min(&self) -> bool {
         self.min.unwrap_or_default().max(self.reserved) > Bytes::ZERO
     }
 

@@ -3,7 +3,8 @@
 use super::Group;
 use crate::Bytes;
 
-/// Each group's effective `min`: admitted jobs first, then the administrator's, then users' claims.
+/// Each group's effective `min`: admitted jobs first, then the administrator's, then users' claims
+/// in the order of their ranks.
 pub(super) fn mins(groups: &[Group], capacity: Bytes) -> Vec<Bytes> {
     over_imposed(groups, capacity, &imposed_mins(groups, capacity))
 }
@@ -24,13 +25,32 @@ fn imposed_mins(groups: &[Group], capacity: Bytes) -> Vec<Bytes> {
 }
 
 fn over_imposed(groups: &[Group], capacity: Bytes, imposed: &[Bytes]) -> Vec<Bytes> {
-    share(groups, capacity, |index| match groups[index] {
-        Group {
-            min: min @ Some(_),
-            is_imposed: true,
-            ..
-        } => (min, imposed[index]),
-        Group { min, reserved, .. } => (min, reserved),
+    // `of_user` gives a user's `min` if it takes part, and how much of it is already served.
+    let with = |of_user: &dyn Fn(usize) -> (Option<Bytes>, Bytes)| {
+        share(groups, capacity, |index| match groups[index] {
+            Group {
+                min: min @ Some(_),
+                is_imposed: true,
+                ..
+            } => (min, imposed[index]),
+            Group { reserved, .. } => {
+                let (min, served) = of_user(index);
+                (min, served.max(reserved))
+            }
+        })
+    };
+    let together = with(&|index| (groups[index].min, Bytes::ZERO));
+    let last = groups.iter().map(|group| group.rank).max().unwrap_or(0);
+    let is_met = |(group, min): (&Group, &Bytes)| group.min <= Some(*min);
+    if last == 0 || groups.iter().zip(&together).all(is_met) {
+        return together;
+    }
+    (0..=last).fold(together, |earlier, rank| {
+        with(&|index| match groups[index] {
+            Group { min: None, .. } => (None, Bytes::ZERO),
+            group if group.rank < rank => (group.min, earlier[index]),
+            group => (group.min.filter(|_| group.rank == rank), Bytes::ZERO),
+        })
     })
 }
 

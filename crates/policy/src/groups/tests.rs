@@ -236,3 +236,23 @@ fn whatever_fits_keeps_every_limit_and_leaves_every_guarantee_whole() {
         }
     }
 }
+
+#[test]
+fn a_later_users_min_gets_only_what_the_earlier_ones_leave() {
+    let asks = |parent, min, rank| Group {
+        min: some(min),
+        rank,
+        ..under(parent)
+    };
+    let tree = tree(&[
+        under(0),
+        under(0),
+        asks(2, 100, 1),
+        asks(1, 60, 0),
+        asks(1, 10, 2),
+    ]);
+    assert_eq!(
+        [3, 4, 5].map(|index| tree.figures(index).min.0),
+        [40, 60, 0]
+    );
+}

@@ -1,20 +1,31 @@
 //! `cuota metrics`: a report in Prometheus's text format.
 
+mod server;
+
 use crate::error::Result;
 use crate::report::{Device, Gpu, Group, GroupUse, Process, Report, Source};
 use crate::{output, words};
 use cuota_config::printable;
 use cuota_policy::Bytes;
 use std::io::Write;
+use std::net::SocketAddr;
 
-/// Print metrics for Prometheus
+/// Print or serve metrics for Prometheus
 #[derive(clap::Args)]
-#[command(after_help = "Example, for node_exporter's textfile collector:
+#[command(after_help = "Examples:
+  cuota metrics --listen 9836
   cuota metrics > cuota.tmp && mv cuota.tmp /var/lib/prometheus/node-exporter/cuota.prom")]
-pub struct Args {}
+pub struct Args {
+    /// Serve /metrics until stopped: a port on the loopback address, or HOST:PORT
+    #[arg(long, value_name = "ADDRESS", value_parser = server::address)]
+    listen: Option<SocketAddr>,
+}
 
 impl Args {
     pub fn run(self) -> Result {
+        if let Some(address) = self.listen {
+            return server::serve(address, render);
+        }
         let report = Source::open()?.report();
         report.problems.iter().for_each(output::warn);
         Ok(std::io::stdout().write_all(render(&report).as_bytes())?)
@@ -43,6 +54,7 @@ const DEVICE: &[Family<Device>] = &[
 #[rustfmt::skip]
 const GROUP: &[Family<Group>] = &[
     ("processes", "CUDA processes in the group and below it.", |it| Some(it.processes as f64)),
+    ("reservation_expiry_seconds", "Time until the group's reservation ends.", |it| Some(it.expires_in_seconds? as f64)),
     ("overall_max_bytes", "The limit over all devices together.", |it| bytes(it.total_max_bytes)),
 ];
 
@@ -53,9 +65,13 @@ const GROUP_USE: &[Family<GroupUse>] = &[
     ("peak_bytes", "The most that the group has held.", |it| bytes(it.peak_bytes)),
     ("max_bytes", "The group's limit.", |it| bytes(it.max_bytes)),
     ("min_bytes", "Memory guaranteed to the group.", |it| bytes(it.min_bytes)),
+    ("reserved_bytes", "The group's own reservation, which is not just the sum of those below it.", |it| bytes(it.reserved_bytes)),
     ("low_bytes", "Memory that is evicted last.", |it| bytes(it.low_bytes)),
     ("refusals_total", "Allocations refused to its members, by any limit.", |it| Some(it.refusals as f64)),
     ("limit_hits_total", "Allocations refused by this group's limit.", |it| Some(it.limit_hits as f64)),
+    ("would_refuse_total", "Requests that observe-only mode let through, and a limit would have refused.", |it| Some(it.would_refuse.requests as f64)),
+    ("would_refuse_largest_bytes", "The largest of those requests.", |it| bytes(it.would_refuse.largest_bytes)),
+    ("would_refuse_limit_bytes", "The limit that the largest did not fit.", |it| bytes(it.would_refuse.limit_bytes)),
 ];
 
 #[rustfmt::skip]
@@ -87,6 +103,7 @@ const MACHINE: &[Family<Report>] = &[
     ("queue_longest_wait_seconds", "How long the first has waited.", |it| Some(it.queue.first().map_or(0.0, |first| first.waited_seconds))),
     ("evicted_bytes", "Host memory that holds evicted GPU memory.", |it| bytes(it.processes.iter().map(|process| process.evicted_bytes).sum::<Bytes>())),
     ("escaped_processes", "Processes that use the GPU outside the limit that they were started under.", |it| Some(it.escaped.len() as f64)),
+    ("driver_up", "1 if NVML has given the devices' figures. Without it, only memory under cuota shows as used.", |it| Some(it.devices.iter().any(|device| device.outside_bytes.is_some()).into())),
     ("problems", "The warnings that cuota status would print.", |it| Some(it.problems.len() as f64)),
 ];
 
@@ -103,13 +120,14 @@ fn render(report: &Report) -> String {
         // Arguments may hold secrets, and would make an unbounded number of series.
         let program = words::command(&who.command).split(' ').next();
         let pid = who.pid.map_or_else(String::new, |pid| pid.to_string());
-        let named = [
+        let mut named = vec![
             ("id", &*who.id),
             ("pid", &pid),
             ("user", &who.user),
             ("group", &who.group),
             ("program", program.unwrap_or_default()),
         ];
+        named.extend(who.container.as_deref().map(|name| ("container", name)));
         (labels(Some(&process.at), &named), process)
     });
     [

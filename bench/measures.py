@@ -8,8 +8,16 @@ from traces import traces
 from trials import POOLS, PROGRAMS, Options, Row, in_turns, ratio, trial
 
 from harness.machine import SHIM, Machine
+from harness.turns import Taker, time_switch, time_work
 
 MEMBERS = 256
+# A link of 20 GiB/s and the latencies of the H100 profile, all slowed forty times. Only then is the
+# link, and not the simulator's own copying and page faults, what a move waits for.
+SLOWED = {
+    "CUSIM_LINK_SPEED": "512MiB",
+    "CUSIM_LATENCY": "cuMemCreate=3200;cuMemMap=800;cuMemSetAccess=4000;cuMemUnmap=2400;"
+    "cuMemRelease=1600;cuMemGetInfo=400",
+}
 
 
 def pairs(machine: Machine, options: Options) -> Iterator[Row]:
@@ -88,6 +96,19 @@ def suspend(machine: Machine, _: Options) -> Iterator[Row]:
     name = "suspend and resume / copy there and back"
     yield ratio(f"{name}, new buffers", got["cycle_ns"], got["new_ns"], at_most=1.5)
     yield ratio(f"{name}, kept buffers", got["cycle_ns"], got["kept_ns"])
+    got = trial(machine, "suspend", CUOTA_TURNS=1, **SLOWED)()
+    yield ratio(f"{name}, turn-taker on a link", got["cycle_ns"], got["kept_ns"])
+
+
+def turns(machine: Machine, _: Options) -> Iterator[Row]:
+    machine.env.update(SLOWED, CUSIM_DEVICES="1GiB")
+    pair = [Taker(machine, PROGRAMS / "turns", 640) for _taker in range(2)]
+    switch = time_switch(machine, pair, 640, rounds=3)
+    name = f"switch of {switch.moved_mib:.0f} MiB / one-way copy, kept buffers"
+    yield ratio(name, switch.ns, switch.copy_ns, at_most=1.3)
+    together_ns, in_series_ns = time_work(pair, kernels=4000)
+    name = "throughput, two turn-takers / one after the other"
+    yield ratio(name, in_series_ns, together_ns, at_least=0.9)
 
 
 def queue(machine: Machine, _: Options) -> Iterator[Row]:
@@ -109,6 +130,7 @@ MEASURES = {
         start_up,
         host_memory,
         suspend,
+        turns,
         queue,
         traces,
         training,

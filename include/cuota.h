@@ -45,6 +45,7 @@ typedef struct cuota_stats_t {
   uint64_t evicted;
   // 1 while the process is suspended.
   uint64_t suspended;
+  uint64_t checkpoint_obstacle;
 } cuota_stats_t;
 
 // One size class on one device.

@@ -4,6 +4,7 @@ mod activity;
 mod block_info;
 mod bounds;
 pub mod captures;
+mod checkpoint;
 mod contexts;
 mod device;
 mod direct;
@@ -14,6 +15,7 @@ pub mod host;
 mod identity;
 mod meter;
 mod obstacles;
+mod pinning;
 mod pools;
 mod reserves;
 mod totals;
@@ -22,6 +24,7 @@ mod vmm;
 
 pub use block_info::BlockInfo;
 pub use bounds::shared_bounds;
+pub use checkpoint::HeldRoom;
 pub use contexts::{Context, Origin};
 pub use device::{ChargeKind, Device};
 pub use failure::{Failure, Shortage};
@@ -59,6 +62,7 @@ pub struct Accounts {
     pub pools: pools::Pools,
     pub graphs: graphs::Graphs,
     pub handles: vmm::Handles,
+    pub open_devices: pinning::OpenDevices,
     pub trace: Option<trace::Trace>,
 }
 
@@ -92,6 +96,7 @@ impl Accounts {
             pools: Default::default(),
             graphs: Default::default(),
             handles: Default::default(),
+            open_devices: Default::default(),
             trace: settings.trace.clone().map(trace::Trace::new),
         }))
     }

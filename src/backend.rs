@@ -1,19 +1,21 @@
 //! The heap's [`Driver`]: the real driver, and this process's accounts.
 
+mod buffers;
 mod host_pages;
 mod pages;
 mod waiter;
 
 pub use waiter::{join_waiters, join_waiters_before_capture};
 
-use crate::accounts::{Accounts, ChargeKind, Context, Device, Failure, NvmlScope, host};
+use crate::accounts::{Accounts, ChargeKind, Context, Device, Failure, NvmlScope};
 use crate::ipc::Ipc;
 use crate::process;
 use crate::process::log;
+use buffers::Buffers;
 use cudarc::driver::sys::CUdevice_attribute::*;
 use cuota_driver::abi::{AllocationProperties, CuContext, Outcome, Status, ask};
 use cuota_driver::{cuda, real};
-use cuota_heap::{CopyAddr, Driver, Obstacle};
+use cuota_heap::{CopyAddr, Driver, Gate, Obstacle};
 use cuota_policy::alloc::movable::Place;
 use cuota_policy::alloc::{Block, GRANULE};
 use cuota_policy::{Bytes, DeviceAddr};
@@ -31,7 +33,9 @@ const HOST_PAGES_ATTRIBUTE_SINCE: i32 = 12090;
 pub struct Backend {
     accounts: &'static Accounts,
     ipc: &'static Ipc,
+    gate: &'static Gate,
     pub host_pages: HostPages,
+    pub buffers: Buffers,
 }
 
 /// What the heap keeps for each pool, and hands back with every call.
@@ -73,12 +77,48 @@ impl AsRef<cuota_heap::Context> for PoolContext {
 }
 
 impl Backend {
-    pub fn new(accounts: &'static Accounts, ipc: &'static Ipc) -> Self {
+    pub fn new(accounts: &'static Accounts, ipc: &'static Ipc, gate: &'static Gate) -> Self {
         Self {
             accounts,
             ipc,
+            gate,
             host_pages: HostPages::default(),
+            buffers: Buffers::new(accounts),
         }
+    }
+
+    fn has_virtual_memory(device: &Device) -> bool {
+        let supported = CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED;
+        cuda::attribute(device.ordinal, supported) != 0
+            && fits_granules(device_page(device.ordinal))
+    }
+
+    fn declares_host_pages(&self, device: &Device) -> bool {
+        let version = self.accounts.driver_version;
+        let declared = version < HOST_PAGES_ATTRIBUTE_SINCE
+            || cuda::attribute(
+                device.ordinal,
+                CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+            ) != 0;
+        self.accounts.settings.host_pages
+            && !self.host_pages.are_failing()
+            && version >= HOST_PAGES_SINCE
+            && declared
+            && !device.is_integrated()
+            && fits_granules(host_page(device.ordinal))
+    }
+
+    /// Whether the device can have a movable pool with host-backed pages. One is made to find out.
+    pub fn can_swap(&self, device: &Device) -> bool {
+        let try_one = || {
+            let mut properties = host_page(device.ordinal);
+            let handle = ask(|out| real::cuMemCreate(out, GRANULE.0, (&mut properties).into(), 0))?;
+            // SAFETY: nothing else has the handle.
+            unsafe { real::cuMemRelease(handle) }.ok()
+        };
+        Self::has_virtual_memory(device)
+            && self.declares_host_pages(device)
+            && cuda::relaxed(try_one).is_ok()
     }
 
     /// Returns `None` once the context has been destroyed.
@@ -101,7 +141,10 @@ impl Driver for Backend {
                 context.device.charge(len, ChargeKind::Evictable)
             }
             Place::Device => context.device.charge(len, ChargeKind::Normal),
-            Place::Host | Place::Buffer => self.accounts.host.charge(len),
+            Place::Host | Place::Buffer => {
+                self.buffers
+                    .charge(len, place == Place::Buffer, self.gate.is_closed())
+            }
         }?)
     }
 
@@ -182,6 +225,7 @@ impl Driver for Backend {
     }
 
     fn obstacle(&self) -> Option<Obstacle> {
+        self.accounts.open_devices.forget();
         self.accounts.obstacle()
     }
 
@@ -191,14 +235,10 @@ impl Driver for Backend {
 
     fn reserve(&self, context: PoolContext) -> Option<(DeviceAddr, Bytes)> {
         let device = context.device;
-        let supported = cuda::attribute(
-            device.ordinal,
-            CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED,
-        ) != 0;
         // Addresses cost nothing, and holes between live blocks must never be what runs out.
         let len = (device.info.total.scaled(8, 1) + Bytes::gib(1)).round_up(GRANULE);
         let reserve = || ask(|out| real::cuMemAddressReserve(out, len.0, GRANULE.0, 0, 0)).ok();
-        let base = (supported && fits_granules(device_page(device.ordinal)))
+        let base = Self::has_virtual_memory(device)
             .then(|| cuda::relaxed(reserve))
             .flatten();
         device.activity.counts().movable = Some(base.is_some());
@@ -217,19 +257,7 @@ impl Driver for Backend {
     }
 
     fn maps_host_memory(&self, context: PoolContext) -> bool {
-        let device = context.device;
-        let version = self.accounts.driver_version;
-        let declared = version < HOST_PAGES_ATTRIBUTE_SINCE
-            || cuda::attribute(
-                device.ordinal,
-                CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
-            ) != 0;
-        self.accounts.settings.host_pages
-            && !self.host_pages.are_failing()
-            && version >= HOST_PAGES_SINCE
-            && declared
-            && !device.is_integrated()
-            && fits_granules(host_page(device.ordinal))
+        self.declares_host_pages(context.device)
     }
 
     fn create(&self, context: PoolContext, len: Bytes, place: Place) -> Result<u64, Failure> {
@@ -243,7 +271,7 @@ impl Driver for Backend {
             Place::Host => self
                 .host_pages
                 .create(|| create(host_page(context.id.device))),
-            Place::Buffer => Ok(host::alloc_buffer(len)?),
+            Place::Buffer => Ok(self.buffers.create(context.handle, len)?),
         }
     }
 
@@ -260,7 +288,7 @@ impl Driver for Backend {
             Place::Device => context.exchange(Bytes::ZERO, len, release),
             Place::Host => Ok(self.host_pages.release(release)?),
             // SAFETY: the heap releases each page once, with the size that it was created with.
-            Place::Buffer => Ok(unsafe { host::free_buffer(handle, len) }?),
+            Place::Buffer => Ok(unsafe { self.buffers.release(handle, len) }?),
         }
     }
 
@@ -300,6 +328,9 @@ impl Driver for Backend {
         // SAFETY: a buffer's handle is its host address, and the heap copies only within live pages.
         let copy = || unsafe {
             match (from, to) {
+                (CopyAddr::Buffer { .. }, _) if self.buffers.are_pinned() => {
+                    real::cuMemcpyHtoDAsync_v2(target, source, size as usize, 0)
+                }
                 (CopyAddr::Buffer { .. }, _) => {
                     real::cuMemcpyHtoD_v2(target, source, size as usize)
                 }

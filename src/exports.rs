@@ -21,7 +21,7 @@ use std::ffi::{c_char, c_void};
 
 macro_rules! exports {
     ($($_safe:tt $kind:ident $arguments:tt [$($symbol:ident $_since:literal)+] $handler:tt;)*) => {
-        $($(exports!(@export $kind $symbol $arguments $handler);)+)*
+        $(exports!(@row $kind $arguments $handler $($symbol)+);)*
 
         /// The address of the export for `entry`, if it is hooked.
         pub fn hook(entry: Entry) -> Option<Function> {
@@ -31,6 +31,48 @@ macro_rules! exports {
         }
     };
 
+    (@row untyped $($row:tt)*) => { exports!(@row passed $($row)*); };
+    (@row passed $arguments:tt {} $($symbol:ident)+) => { exports!(@passed $arguments $arguments $($symbol)+); };
+    (@row $kind:ident $arguments:tt $handler:tt $($symbol:ident)+) => {
+        $(exports!(@export $kind $symbol $arguments $handler);)+
+    };
+
+    // There are hundreds of these, so those with the same arguments share their code.
+    (@passed ($($argument:ident: $type:ty),*) $arguments:tt $first:ident $($other:ident)*) => {
+        #[allow(non_snake_case)]
+        mod $first {
+            use super::*;
+
+            type Signature = unsafe extern "C" fn($($type),*) -> Status;
+
+            #[inline(never)]
+            pub extern "C" fn shared($($argument: $type,)* entry: Entry) -> Status {
+                match dispatch::open_call_gate(entry) {
+                    // SAFETY: these are the program's own arguments, and a test checks them against NVIDIA's headers.
+                    Some((function, _inside)) => unsafe { std::mem::transmute::<Function, Signature>(function)($($argument),*) },
+                    None => in_full($($argument,)* entry),
+                }
+            }
+
+            #[cold]
+            #[inline(never)]
+            extern "C" fn in_full($($argument: $type,)* entry: Entry) -> Status {
+                // SAFETY: as above.
+                dispatch::passed(entry, &|function| unsafe { std::mem::transmute::<Function, Signature>(function)($($argument),*) })
+            }
+        }
+        exports!(@passing $first $first $arguments);
+        $(exports!(@passing $first $other $arguments);)*
+    };
+    (@passing $module:ident $symbol:ident ($($argument:ident: $type:ty),*)) => {
+        #[unsafe(no_mangle)]
+        extern "C" fn $symbol($($argument: $type),*) -> Status {
+            $module::shared($($argument,)* Entry::$symbol)
+        }
+    };
+
+    (@address passed $symbol:ident) => { $symbol as *mut c_void };
+    (@address untyped $symbol:ident) => { $symbol as *mut c_void };
     (@address called $symbol:ident) => { std::ptr::null_mut() };
     (@address gated $symbol:ident) => { $symbol as *mut c_void };
     (@address $_kind:ident $symbol:ident) => { $symbol::$symbol as *mut c_void };

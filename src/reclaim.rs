@@ -1,11 +1,14 @@
 //! Getting memory back: before a refusal, in the background, and by suspending the process.
 
+pub mod checkpoint;
 pub mod housekeeper;
 pub mod providers;
 mod refusal;
 mod request;
 pub mod suspension;
+mod swap;
 pub mod trim;
+mod turns;
 
 pub use request::AllocRequest;
 

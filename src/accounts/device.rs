@@ -37,6 +37,8 @@ pub struct Device {
     pub lifecycle: RwLock<()>,
     pub activity: Activity,
     pub(super) overdrawn: AtomicBool,
+    /// What may overflow to the host, once the driver has been asked whether anything can.
+    pub swap: OnceCell<Bytes>,
     pub(super) floor: OnceCell<Bytes>,
     nvml: OnceCell<Option<NvmlDevice>>,
     totals: Mutex<Totals>,
@@ -75,6 +77,7 @@ impl Device {
             lifecycle: RwLock::default(),
             activity: Activity::default(),
             overdrawn: AtomicBool::new(false),
+            swap: OnceCell::new(),
             floor: OnceCell::new(),
             nvml: match has_nvml {
                 true => OnceCell::new(),
@@ -149,7 +152,12 @@ impl Device {
                 .inspect(|()| self.has_borrowed.store(true, Relaxed)),
             charged => charged,
         };
-        charged.map_err(|refusal| Shortage::Group(Box::new(refusal)))
+        charged.map_err(|refusal| Shortage::Group(Box::new(refusal)))?;
+        if self.hinders_a_restore(under_way + bytes) {
+            member.refund(account, bytes);
+            return Err(Shortage::Device);
+        }
+        Ok(())
     }
 
     pub fn refund(&self, bytes: Bytes) {

@@ -7,7 +7,7 @@ use cuota_driver::abi::{Outcome, Status};
 use cuota_policy::Bytes;
 use memory::Memory;
 use parking_lot::Mutex;
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 use std::ffi::c_void;
 use std::path::Path;
 
@@ -34,6 +34,17 @@ impl Budget {
         }
         *used += len;
         Ok(())
+    }
+
+    /// Charges memory that the process already has.
+    pub fn force(&self, len: Bytes) {
+        *self.used.lock() += len;
+    }
+
+    /// Whether less than the eighth that must stay available is.
+    pub fn is_short(&self) -> bool {
+        let Memory { total, available } = Memory::read(Path::new("/"));
+        available < total.scaled(1, 8)
     }
 
     pub fn refund(&self, len: Bytes) {
@@ -63,7 +74,11 @@ pub fn alloc_buffer(len: Bytes) -> Outcome<u64> {
     );
     // SAFETY: this is a new anonymous mapping, at an address of the kernel's choice.
     let base = unsafe { mmap_anonymous(std::ptr::null_mut(), len.0 as usize, access, flags) };
-    Ok(base.map_err(|_| Status::OUT_OF_MEMORY)? as u64)
+    let base = base.map_err(|_| Status::OUT_OF_MEMORY)?;
+    // A child has no use for it, and the kernel would copy pinned pages at every `fork`.
+    // SAFETY: the range is the mapping that was just made.
+    let _best_effort = unsafe { madvise(base, len.0 as usize, Advice::LinuxDontFork) };
+    Ok(base as u64)
 }
 
 /// # Safety

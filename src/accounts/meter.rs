@@ -11,7 +11,7 @@ use super::{Claim, Device};
 use crate::accounts::trace::Allocator;
 use cuota_driver::abi::NvmlDevice;
 use cuota_driver::abi::nvml::NOT_AVAILABLE;
-use cuota_driver::{cuda, nvml};
+use cuota_driver::{cuda, nvml, table};
 use cuota_policy::{Bytes, estimate};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
@@ -103,6 +103,9 @@ impl Device {
     }
 
     fn recount(&self, reason: Refresh, claimed: Bytes) {
+        if table::is_locked() {
+            return self.refund(claimed);
+        }
         self.accounts.direct.collect(self);
         self.accounts.handles.collect(self);
         self.count_reserves(Bytes::ZERO);

@@ -2,50 +2,27 @@
 
 use super::{Accounts, Device};
 use crate::process::message;
-use cuota_config::printable;
-use cuota_driver::elf;
 use cuota_driver::table::NEWEST_KNOWN;
 use cuota_heap::Obstacle;
 use cuota_ledger::{Cause, Refusal};
 use std::sync::atomic::Ordering::Relaxed;
 
-/// These hand physical addresses to other hardware, through no CUDA call that cuota sees.
-const PINNING_LIBRARIES: [&str; 9] = [
-    "libibverbs",
-    "libgdrapi",
-    "libcufile",
-    "libnvshmem",
-    "libuct",
-    "libfabric",
-    "libnvcuvid",
-    "libnvidia-encode",
-    "libnvidia-opticalflow",
-];
-
 impl Accounts {
     /// An obstacle that the heap cannot see for itself.
     pub fn obstacle(&self) -> Option<Obstacle> {
+        match self.contexts.any_unpooled() {
+            true => Some(Obstacle::UnknownEntryPoint),
+            false => self.obstacle_to_any_move(),
+        }
+    }
+
+    /// One that also rules out the driver's checkpoint, which needs no pool.
+    pub fn obstacle_to_any_move(&self) -> Option<Obstacle> {
         // Calls that a program links directly are never looked up, so a newer driver's could go unseen.
-        if self.driver_version > NEWEST_KNOWN
-            || !self.coverage.sees_all_work()
-            || self.contexts.any_unpooled()
-        {
+        if self.driver_version > NEWEST_KNOWN || !self.coverage.sees_all_work() {
             return Some(Obstacle::UnknownEntryPoint);
         }
         self.pinning_library().map(|_| Obstacle::PinningLibrary)
-    }
-
-    /// The printable name of the first loaded library that may pin memory, unless the user says that it is unused.
-    pub fn pinning_library(&self) -> Option<String> {
-        let if_pinning = |object: &elf::Object| {
-            let is = |name: &str| object.is_named(name);
-            let pins = PINNING_LIBRARIES.into_iter().any(is)
-                && !self.settings.unused_libraries.iter().any(|name| is(name));
-            let path = pins.then(|| object.path().to_string_lossy())?;
-            path.rsplit('/').next().map(printable)
-        };
-        // The walk takes a lock of the loader's, which a forked child would find held for ever.
-        cuota_ledger::without_fork(|| elf::find_map(if_pinning))
     }
 }
 

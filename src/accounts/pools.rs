@@ -3,6 +3,7 @@
 use super::{Accounts, Device, NvmlScope, Source};
 use cuota_driver::abi::{CuPool, Location, Outcome, PINNED, ask};
 use cuota_driver::real;
+use cuota_driver::table::Hazard;
 use cuota_policy::DeviceAddr;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
@@ -59,6 +60,8 @@ impl Accounts {
         kind: u32,
         destructible: bool,
     ) -> Option<()> {
+        self.coverage
+            .note_hazard((kind != PINNED).then_some(Hazard::Managed));
         let current_device = || ask(real::cuCtxGetDevice).ok();
         let (scope, ordinal) = match kind {
             _ if self.pools.get(pool).is_some() => return None,

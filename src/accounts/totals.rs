@@ -18,12 +18,14 @@ pub struct Totals {
     pub(super) outside_nvml: Bytes,
     /// Contexts, code, stacks and arrays: whatever has to be measured.
     pub overhead: Bytes,
+    /// The part of the three that the driver's checkpoint has taken to the host: all of it, or none.
+    pub checkpointed: Bytes,
     pub peak: Bytes,
 }
 
 impl Totals {
     pub fn taken(&self) -> Bytes {
-        self.in_nvml + self.outside_nvml + self.overhead
+        self.in_nvml + self.outside_nvml + self.overhead - self.checkpointed
     }
 
     pub(super) fn record(&mut self, scope: NvmlScope, given: Bytes, taken_back: Bytes) {

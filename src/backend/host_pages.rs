@@ -24,6 +24,10 @@ impl HostPages {
         failed_at.is_some_and(|at| at.elapsed() < RETRY_AFTER)
     }
 
+    pub fn any_exist(&self) -> bool {
+        self.0.lock().live > 0
+    }
+
     /// Out-of-memory is a shortage only while the driver has given some pages already.
     pub fn create(&self, create: impl FnOnce() -> Outcome<u64>) -> Result<u64, Failure> {
         let created = create();

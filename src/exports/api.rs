@@ -5,10 +5,10 @@ use super::{dispatch, state};
 use crate::accounts::Refresh;
 use crate::process::boundary;
 use crate::process::boundary::Arrival;
-use crate::reclaim::{suspension, trim};
+use crate::reclaim::{checkpoint, suspension, trim};
 use crate::shim::{OWN_WORK_TIMEOUT, Shim, usage};
 use cuota_driver::abi::{Outcome, Status};
-use cuota_heap::{Blocker, Obstacle};
+use cuota_heap::Obstacle;
 use cuota_policy::Bytes;
 use cuota_policy::alloc::classes::Class;
 use std::ffi::{c_char, c_int, c_uint};
@@ -44,12 +44,15 @@ pub struct cuota_stats_t {
     pub pauses: u64,
     /// Why live memory cannot all move: 0 it can, 1 the pool is not movable, 2 a stream capture,
     /// 3 work outlasted the deadline, 4 it is exported or prepared for RDMA, 5 a library that pins memory
-    /// is loaded, 6 an unknown entry point, 7 no room for the copy, 8 unified memory, 9 a driver error.
+    /// is in use, 6 an unknown entry point, 7 no room for the copy, 8 unified memory, 9 a driver error.
     pub obstacle: u64,
-    /// Pages that are on the host.
+    /// What is on the host.
     pub evicted: u64,
     /// 1 while the process is suspended.
     pub suspended: u64,
+    /// Why the driver's checkpoint was last refused: 0, a code of `obstacle`, 10 the driver has none that
+    /// cuota can use, 11 managed or host-backed memory, 12 a profiler.
+    pub checkpoint_obstacle: u64,
 }
 
 /// One size class on one device.
@@ -73,6 +76,8 @@ pub(super) fn with_shim(body: impl FnOnce(&'static Shim) -> Outcome) -> c_int {
     let status = boundary::enter(|arrival| match arrival {
         Arrival::FromProgram => dispatch::guarded(|| {
             let shim = state::shim().ok_or(Status::NOT_INITIALIZED)?;
+            // None of these calls wakes a checkpointed process, unless that is its purpose.
+            let _inside = checkpoint::enter_without_waking(shim);
             shim.complete_nested_frees();
             body(shim)
         }),
@@ -124,7 +129,7 @@ pub unsafe extern "C" fn cuota_stats(device: c_int, out: *mut cuota_stats_t, siz
         let device = shim.accounts.device(device)?;
         device.refresh(Refresh::Careful);
         let (pressure, limit) = device.assess();
-        let (report, totals) = (shim.heap.report(device.ordinal, false), device.totals());
+        let (report, totals) = (shim.report(device), device.totals());
         let counts = device.activity.counts().clone();
         let (allocations, frees) = counts.served(&report);
         let stats = cuota_stats_t {
@@ -145,7 +150,8 @@ pub unsafe extern "C" fn cuota_stats(device: c_int, out: *mut cuota_stats_t, siz
             pauses: report.relocations.pauses,
             obstacle: usage::obstacle_code(shim.obstacle(device, &report)).into(),
             evicted: report.away.0,
-            suspended: shim.gate.has(Blocker::Suspended).into(),
+            suspended: shim.is_suspended().into(),
+            checkpoint_obstacle: usage::obstacle_code(*shim.checkpoint.obstacle.lock()).into(),
         };
         // SAFETY: the caller's promise.
         unsafe { fill(out, size, &stats) }
@@ -214,14 +220,17 @@ pub unsafe extern "C" fn cuota_compact(released: *mut u64) -> c_int {
     })
 }
 
-/// Moves all unguarded pooled memory to the host until the process next uses the GPU. Returns
-/// CUDA_ERROR_NOT_SUPPORTED unless the pool is movable and the device has memory of its own,
-/// CUDA_ERROR_OUT_OF_MEMORY if the host had room for only part, or CUDA_ERROR_NOT_READY: cuota_stats says why.
+/// Moves the process's memory to the host until it next uses the GPU. Returns
+/// CUDA_ERROR_NOT_SUPPORTED if neither the driver's checkpoint nor a movable pool can do that here,
+/// CUDA_ERROR_OUT_OF_MEMORY if the host had too little room, or CUDA_ERROR_NOT_READY: cuota_stats says why.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuota_suspend() -> c_int {
     with_shim(|shim| {
         suspension::suspend(shim).map_err(|obstacle| match obstacle {
-            Obstacle::NotMovable | Obstacle::UnifiedMemory => Status::NOT_SUPPORTED,
+            Obstacle::NotMovable
+            | Obstacle::UnifiedMemory
+            | Obstacle::NoCheckpoint
+            | Obstacle::Managed => Status::NOT_SUPPORTED,
             Obstacle::NoRoom => Status::OUT_OF_MEMORY,
             _ => Status::NOT_READY,
         })

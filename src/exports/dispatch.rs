@@ -1,15 +1,17 @@
 //! From an exported function to its handler. No panic gets past here.
 
 use super::interpose;
-use super::state::{self, GATE};
+use super::state::{self, COVERAGE, GATES};
 use crate::hooks::{Call, EarlyCall};
 use crate::process;
 use crate::process::boundary::Arrival;
 use crate::process::{boundary, tls};
+use crate::reclaim::checkpoint;
+use cuota_driver::Library;
 use cuota_driver::abi::{Outcome, Status};
 use cuota_driver::dl::Function;
 use cuota_driver::table::Entry;
-use cuota_heap::{Pass, poll_until};
+use cuota_heap::{Gate, Pass, Thread, poll_until};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -46,10 +48,19 @@ pub fn early(
         };
         match is_handled && !interpose::is_spare_copy() {
             true => guarded(|| {
+                let shim = state::shim();
+                let _inside = match shim.filter(|_| arrival == Arrival::FromProgram) {
+                    Some(shim) if entry.library() == Library::Cuda => {
+                        Some(checkpoint::enter(shim)?)
+                    }
+                    // A monitor's question is no reason to wake the process.
+                    Some(shim) => Some(checkpoint::enter_without_waking(shim)),
+                    None => None,
+                };
                 handler(&EarlyCall {
                     entry,
                     forward,
-                    shim: state::shim(),
+                    shim,
                     load_settings: state::settings,
                 })
             }),
@@ -71,6 +82,8 @@ pub fn hooked(
             let Some(shim) = state::shim_or_start()? else {
                 return forward().ok();
             };
+            let _inside = checkpoint::enter(shim)?;
+            COVERAGE.note_hazard(entry.row().hazard);
             shim.complete_nested_frees();
             let call = Call {
                 entry,
@@ -95,25 +108,64 @@ fn interrupting(entry: Entry, forward: &dyn Fn() -> Status) -> Status {
     if RELEASES.contains(&entry.name()) {
         return Status::SUCCESS;
     }
-    let Some(thread) = tls::local().known_thread() else {
+    let local = tls::local();
+    let through_work_gate = || interrupting_at(&GATES.work, local.known_thread(), forward);
+    interrupting_at(&GATES.calls, local.known_caller(), &through_work_gate)
+}
+
+fn interrupting_at(gate: &Gate, thread: Option<&Thread>, forward: &dyn Fn() -> Status) -> Status {
+    let Some(thread) = thread else {
         return forward();
     };
     let mut inside = None;
     let entered = poll_until(Instant::now() + INTERRUPTING_TIMEOUT, || {
-        inside = GATE.try_enter(thread);
-        inside.is_some() || (thread.is_inside() && !GATE.is_closed()) || GATE.blocker().is_some()
+        inside = gate.enter_if_open(thread);
+        inside.is_some() || (thread.is_inside() && !gate.is_closed()) || gate.blocker().is_some()
     });
-    match entered && GATE.blocker().is_none() {
+    match entered && gate.blocker().is_none() {
         true => forward(),
         false => Status::NOT_READY,
     }
+}
+
+/// The whole cost of a call that is passed on, when nothing is going on. Like `open_gate`, it needs no guard.
+#[inline]
+pub fn open_call_gate(entry: Entry) -> Option<(Function, Pass<'static>)> {
+    let (caller, function) = (tls::local().known_caller()?, entry.next_if_known()?);
+    let is_plain = entry.row().hazard.is_none();
+    Some((function, is_plain.then(|| GATES.calls.try_enter(caller))??))
+}
+
+pub fn passed(entry: Entry, call: &dyn Fn(Function) -> Status) -> Status {
+    let local = tls::local();
+    // Another interposer may have been given this very hook as the function to go on to.
+    let is_nested = local.known_caller().is_some_and(Thread::is_inside);
+    let forward = || entry.invoke_next(is_nested, call);
+    COVERAGE.note_hazard(entry.row().hazard);
+    boundary::enter(|arrival| match (arrival, state::shim()) {
+        (Arrival::Interrupting, Some(_)) => {
+            interrupting_at(&GATES.calls, local.known_caller(), &forward)
+        }
+        (Arrival::FromProgram, Some(shim)) => guarded(|| {
+            let _inside = checkpoint::enter(shim)?;
+            forward().ok()
+        }),
+        _ => forward(),
+    })
 }
 
 /// Tries the fast path of an allocation or a free. The allocation reaches no cancellation point, so it
 /// does not pay for that guard.
 #[inline(always)]
 pub fn fast(entry: Entry, attempt: impl FnOnce() -> Option<Status>) -> Option<Status> {
-    let attempt = |arrival| (arrival != Arrival::Interrupting).then(attempt)?;
+    let attempt = |arrival| match arrival {
+        Arrival::Interrupting => None,
+        _ if tls::local().is_in_driver() => attempt(),
+        _ => {
+            let _inside = GATES.calls.enter_if_open(tls::local().known_caller()?)?;
+            attempt()
+        }
+    };
     match entry {
         Entry::cuMemAlloc_v2 => boundary::marked(attempt),
         _ => boundary::enter(attempt),
@@ -125,7 +177,7 @@ pub fn fast(entry: Entry, attempt: impl FnOnce() -> Option<Status>) -> Option<St
 #[inline]
 pub fn open_gate(entry: Entry) -> Option<(Function, Pass<'static>)> {
     let (thread, function) = (tls::local().known_thread()?, entry.next_if_known()?);
-    Some((function, GATE.try_enter(thread)?))
+    Some((function, GATES.work.try_enter(thread)?))
 }
 
 pub fn gated(entry: Entry, forward: &dyn Fn() -> Status) -> Status {

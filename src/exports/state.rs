@@ -4,6 +4,7 @@ use crate::accounts::Accounts;
 use crate::backend::Backend;
 use crate::hooks::EarlyCall;
 use crate::process;
+use crate::process::tls::Gates;
 use crate::process::{Coverage, boundary, message};
 use crate::reclaim::housekeeper;
 use crate::shim::Shim;
@@ -17,7 +18,10 @@ use once_cell::sync::OnceCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
-pub static GATE: Gate = Gate::new();
+pub static GATES: Gates = Gates {
+    work: Gate::new(),
+    calls: Gate::new(),
+};
 pub static COVERAGE: Coverage = Coverage::complete();
 static SHIM: OnceCell<&Shim> = OnceCell::new();
 /// The heap, while allocations and frees may go straight to it.
@@ -105,7 +109,7 @@ fn start() -> Outcome<Option<&'static Shim>> {
         let member = join_ledger(&settings)?;
         first = true;
         let accounts = Accounts::new(Box::leak(settings), member, &COVERAGE, device_count);
-        Outcome::Ok(Shim::new(accounts, &GATE))
+        Outcome::Ok(Shim::new(accounts, &GATES))
     })?;
     if first {
         boundary::guard_fork_handlers();
@@ -135,6 +139,7 @@ fn join_ledger(settings: &Settings) -> Outcome<Option<&'static Member>> {
 }
 
 extern "C" fn in_child() {
-    GATE.disable_fast_path();
+    GATES.work.disable_fast_path();
+    GATES.calls.disable_fast_path();
     close_fast_path();
 }

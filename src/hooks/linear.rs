@@ -5,7 +5,7 @@ use crate::process::tls;
 use cuota_driver::abi::{CuStream, Outcome, Ptr};
 use cuota_driver::cuda::NOWHERE;
 use cuota_driver::{cuda, real};
-use cuota_heap::{FreeMode, Freed};
+use cuota_heap::{Blocker, FreeMode, Freed};
 use cuota_policy::{Bytes, DeviceAddr};
 
 pub fn alloc(call: &Call, out: Ptr<u64>, size: u64) -> Outcome {
@@ -15,17 +15,19 @@ pub fn alloc(call: &Call, out: Ptr<u64>, size: u64) -> Outcome {
     let Some((pool, device)) = pool.filter(|_| call.accounts.pools_memory()) else {
         return direct::alloc(call, out, size);
     };
-    if call.shim.gate.blocker().is_some() {
-        drop(call.enter()?);
-    }
-    let attempt = || shim.heap.alloc(call.thread, pool, Bytes(size));
-    match call
-        .alloc_request(device, Bytes(size))
-        .retry_or_refuse(attempt)
-        .transpose()
-    {
-        Some(pooled) => call.traced_alloc(pooled.map(|addr| out.set(addr.0)), out, Bytes(size), 0),
-        None => direct::alloc(call, out, size),
+    loop {
+        if shim.gate.blocker().is_some() {
+            drop(call.enter()?);
+        }
+        let request = call.alloc_request(device, Bytes(size));
+        match request.alloc_pooled(pool).transpose() {
+            Some(pooled) => {
+                return call.traced_alloc(pooled.map(|addr| out.set(addr.0)), out, Bytes(size), 0);
+            }
+            // The process has been suspended meanwhile, and a block of the driver's could not follow it next time.
+            None if shim.gate.has(Blocker::Suspended) && !call.thread.is_inside() => {}
+            None => return direct::alloc(call, out, size),
+        }
     }
 }
 

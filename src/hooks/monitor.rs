@@ -105,11 +105,11 @@ impl DeviceView {
     /// Total and free, given NVML's own total, which includes what the driver reserves.
     fn figures(&self, total: u64) -> (u64, u64) {
         let total = if self.is_narrowed() {
-            self.bounds.total().0
+            self.bounds.told_total().0
         } else {
-            total
+            total.saturating_add(self.bounds.swap.0)
         };
-        (total, self.bounds.free(self.reclaimable).0.min(total))
+        (total, self.bounds.told_free(self.reclaimable).0.min(total))
     }
 
     /// Under a limit, only those who share it are listed. PIDs are those of the caller's namespace.

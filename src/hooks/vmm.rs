@@ -8,6 +8,7 @@ use cuota_driver::abi::{
 };
 use cuota_driver::cuda::NOWHERE;
 use cuota_driver::real;
+use cuota_driver::table::Hazard;
 use cuota_policy::{Bytes, DeviceAddr};
 
 pub fn create(
@@ -20,6 +21,8 @@ pub fn create(
         .get()
         .and_then(|properties| properties.location.device());
     let Some(device) = call.device(ordinal.unwrap_or(-1))? else {
+        // A restore of host-backed handles has been seen to hang (NVIDIA/nccl#2350).
+        call.accounts.coverage.note_hazard(Some(Hazard::Managed));
         return call.forward();
     };
     call.alloc_request(device, Bytes(size)).retry_or_refuse(|| {

@@ -11,10 +11,21 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
+/// The two gates that a thread has flags at.
+pub struct Gates {
+    /// Passed by calls that submit work, and closed while memory is freed or moved.
+    pub work: Gate,
+    /// Passed first, by every call but a launch or a copy on its fast path, and closed for a checkpoint.
+    pub calls: Gate,
+}
+
 /// All zeros is the initial value.
 #[repr(C)]
 pub struct Local {
     thread: Cell<Option<&'static Thread>>,
+    caller: Cell<Option<&'static Thread>>,
+    /// Set in a call that the program has made from within another, as from a callback.
+    pub is_nested: Cell<bool>,
     /// Set during a call to the next library, so that a hook reached from there goes straight to the driver.
     pub forwarding: cuota_driver::Forwarding,
     /// Set while the thread is in a call to this library.
@@ -35,12 +46,22 @@ global_asm!(
 );
 
 /// Keeps a thread's flags alive until its destructor runs.
-struct Registration(&'static Gate, Arc<CachePadded<Thread>>);
+struct Registration {
+    gates: &'static Gates,
+    thread: Arc<CachePadded<Thread>>,
+    caller: Arc<CachePadded<Thread>>,
+}
 
 impl Local {
     #[inline]
     pub fn known_thread(&self) -> Option<&'static Thread> {
         self.thread.get()
+    }
+
+    /// The thread's flags at the call gate.
+    #[inline]
+    pub fn known_caller(&self) -> Option<&'static Thread> {
+        self.caller.get()
     }
 
     /// Whether a call of this thread's is under way in the next library. The fast path for launches does
@@ -51,12 +72,21 @@ impl Local {
     }
 
     /// The reference must not be kept beyond the current call into the library.
-    pub fn thread(&self, gate: &'static Gate) -> &'static Thread {
-        self.thread.get().unwrap_or_else(|| self.register(gate))
+    pub fn thread(&self, gates: &'static Gates) -> &'static Thread {
+        self.thread
+            .get()
+            .unwrap_or_else(|| &self.register(gates).thread)
+    }
+
+    /// As `thread`, for the call gate.
+    pub fn caller(&self, gates: &'static Gates) -> &'static Thread {
+        self.caller
+            .get()
+            .unwrap_or_else(|| &self.register(gates).caller)
     }
 
     #[cold]
-    fn register(&self, gate: &'static Gate) -> &'static Thread {
+    fn register(&self, gates: &'static Gates) -> &'static Registration {
         static KEY: OnceBox<Option<libc::pthread_key_t>> = OnceBox::new();
         let key = KEY.get_or_init(|| {
             let mut key = 0;
@@ -66,13 +96,18 @@ impl Local {
                     .then_some(key),
             )
         });
-        let registration = &*Box::leak(Box::new(Registration(gate, gate.register())));
+        let registration = &*Box::leak(Box::new(Registration {
+            gates,
+            thread: gates.work.register(),
+            caller: gates.calls.register(),
+        }));
         if let Some(key) = *key {
             // SAFETY: the key exists. If this fails, the flags are merely never freed.
             unsafe { libc::pthread_setspecific(key, std::ptr::from_ref(registration).cast()) };
         }
-        self.thread.set(Some(&registration.1));
-        &registration.1
+        self.caller.set(Some(&registration.caller));
+        self.thread.set(Some(&registration.thread));
+        registration
     }
 }
 
@@ -80,10 +115,12 @@ impl Local {
 unsafe extern "C" fn unregister(registration: *mut c_void) {
     boundary::enter(|arrival| {
         local().thread.set(None);
+        local().caller.set(None);
         if arrival == Arrival::FromProgram && !process::forked() {
             // SAFETY: `register` leaked this box, and the thread's last reference to it has just gone.
             let registration = unsafe { Box::from_raw(registration.cast::<Registration>()) };
-            registration.0.unregister(&registration.1);
+            registration.gates.work.unregister(&registration.thread);
+            registration.gates.calls.unregister(&registration.caller);
         }
     });
 }

@@ -1,7 +1,7 @@
 //! The thread that trims idle cache, keeps the accounts current, and answers neighbours.
 
 use super::providers::{self, Occasion};
-use super::{IDLE_TIMEOUT, suspension, trim};
+use super::{IDLE_TIMEOUT, checkpoint, suspension, trim, turns};
 use crate::accounts::trace::Trace;
 use crate::accounts::{Device, Refresh};
 use crate::process;
@@ -11,6 +11,7 @@ use cuota_heap::Timeout;
 use cuota_ledger::Request;
 use cuota_policy::Bytes;
 use cuota_policy::alloc::Trim;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,7 @@ const NEIGHBOUR_TIMEOUT: Timeout = Timeout::of(Duration::from_secs(1));
 const LONGEST_STEP: Duration = Duration::from_secs(15);
 
 pub fn start(shim: &'static Shim) {
+    turns::start(shim);
     if let Err(error) = process::spawn("cuota", move || run(shim)) {
         message!("no housekeeper, so the cache is trimmed only when memory is short: {error}");
     }
@@ -28,13 +30,16 @@ pub fn start(shim: &'static Shim) {
 
 fn run(shim: &'static Shim) {
     shim.gate.enable_fast_path();
-    let (mut period, mut traffic) = (USUAL_PERIOD, 0);
+    shim.calls.enable_fast_path();
+    shim.mark_as_background();
+    let (mut period, mut traffic) = (USUAL_PERIOD, [0; 2]);
     while !process::exiting() {
         let mut requests = shim.accounts.member.map(|member| member.wait(period));
         if requests.is_none() {
             std::thread::sleep(period);
         }
         shim.heap.set_time(shim.accounts.now_ms());
+        let _inside = shim.calls.enter(shim.caller());
         if let Some(requests) = &mut requests {
             let occasion = match requests.includes_a_command() {
                 true => Occasion::Asked,
@@ -75,6 +80,7 @@ fn heartbeat(device: &'static Device) -> mpsc::Sender<()> {
 fn serve(shim: &'static Shim, request: Request, occasion: Occasion) -> bool {
     shim.complete_nested_frees();
     match request {
+        Request::Trim | Request::Evict { .. } if shim.is_checkpointed() => true,
         Request::Trim => {
             let cached = |device: &Device| shim.heap.report(device.ordinal, false).cached;
             let providers_did = providers::ask(shim, occasion);
@@ -94,6 +100,17 @@ fn serve(shim: &'static Shim, request: Request, occasion: Occasion) -> bool {
         }
         Request::Suspend => suspension::suspend(shim).is_ok(),
         Request::Resume => suspension::resume(shim).is_ok(),
+        Request::GiveWay {
+            device,
+            bytes,
+            ticket,
+        } => {
+            let device = shim
+                .accounts
+                .devices()
+                .find(|known| known.info.id == device);
+            device.is_some_and(|device| turns::give_way(shim, device, bytes, ticket))
+        }
         Request::Evict { device, bytes } => {
             let device = shim
                 .accounts
@@ -108,13 +125,20 @@ fn serve(shim: &'static Shim, request: Request, occasion: Occasion) -> bool {
 }
 
 /// One round of upkeep. Returns the time until the next.
-fn tick(shim: &'static Shim, last_traffic: &mut u64) -> Duration {
+fn tick(shim: &'static Shim, last_traffic: &mut [u64; 2]) -> Duration {
+    if shim.is_checkpointed() {
+        shim.publish_all();
+        return USUAL_PERIOD;
+    }
     shim.complete_nested_frees();
-    let of_providers = shim.providers.thread.get().copied();
-    let traffic = shim
-        .gate
-        .traffic(&[shim.thread(), of_providers.unwrap_or(shim.thread())]);
-    let quiet = std::mem::replace(last_traffic, traffic) == traffic;
+    let traffic = [shim.gate.traffic(), checkpoint::calls_made(shim)];
+    let [last_work, last_calls] = std::mem::replace(last_traffic, traffic);
+    let quiet = last_work == traffic[0];
+    if last_calls != traffic[1] {
+        shim.checkpoint
+            .last_call_ms
+            .store(shim.accounts.now_ms(), Relaxed);
+    }
     let timeout = Timeout {
         may_wait: quiet,
         ..IDLE_TIMEOUT
@@ -134,6 +158,7 @@ fn tick(shim: &'static Shim, last_traffic: &mut u64) -> Duration {
         }
     }
     providers::maintain(shim, false);
+    turns::maintain(shim);
     suspension::maintain(shim);
     shim.publish_all();
     shim.accounts.trace.iter().for_each(Trace::flush);

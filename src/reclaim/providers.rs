@@ -27,6 +27,7 @@ pub fn start(shim: &'static Shim, prepare: impl FnOnce() + Send + 'static) {
     }
     let run = move || {
         shim.providers.thread.get_or_init(|| shim.thread());
+        shim.mark_as_background();
         prepare();
         while !process::exiting() {
             shim.providers.run_round(|occasion| {
@@ -82,6 +83,7 @@ fn may_call(shim: &Shim) -> bool {
 
 /// Returns whether every cache that was to be released has been.
 fn round(shim: &Shim, occasion: Occasion) -> bool {
+    let _no_checkpoint = shim.calls.enter(shim.caller());
     let mut has_succeeded = !shim.gate.capturing();
     for device in shim.accounts.devices() {
         // With a context current, CUDA's runtime creates none on device 0.
@@ -121,7 +123,7 @@ fn visit(shim: &Shim, device: &Device, occasion: Occasion) -> bool {
         })
     });
     let failed = || measured.iter().filter(|id| !release(shim, **id, device));
-    measured.is_empty() || is_at_rest(shim, occasion) && failed().count() == 0
+    measured.is_empty() || shim.is_checkpointed() || is_at_rest(shim, occasion) && failed().count() == 0
 }
 
 /// A release may wait for the work of any device while it holds the framework's lock, so that work
@@ -141,8 +143,12 @@ fn is_at_rest(shim: &Shim, occasion: Occasion) -> bool {
 
 fn measure(shim: &Shim, id: u64, device: u32) -> Option<Reading> {
     let may_call = || may_call(shim);
-    shim.providers
-        .call(id, false, may_call, |provider| provider.measure(device))?
+    // It may wait long for the program's locks, and that must not keep a checkpoint from being taken.
+    let measure = || {
+        shim.providers
+            .call(id, false, may_call, |provider| provider.measure(device))
+    };
+    shim.calls.outside(shim.caller(), measure)?
 }
 
 fn release(shim: &Shim, id: u64, on: &Device) -> bool {

@@ -54,10 +54,7 @@ impl AllocRequest {
             Bytes::ZERO => self.call.to_owned(),
             bytes => format!("{} of {bytes}", self.call),
         };
-        let (totals, report) = (
-            device.totals(),
-            self.shim.heap.report(device.ordinal, false),
-        );
+        let (totals, report) = (device.totals(), self.shim.report(device));
         let mut message = format!(
             "out of memory: {asked} on device {}: {reason}; this process holds {} ({} in contexts, code and arrays; {} cached)",
             device.ordinal,
@@ -65,6 +62,9 @@ impl AllocRequest {
             totals.overhead,
             report.cached,
         );
+        if let Some(swap @ Bytes(1..)) = device.swap.get() {
+            message += &format!("; {} of its swap of {swap} is in use", report.away);
+        }
         if shortage.is_shared()
             && let Some(clause) = self.about_reservation(shortage)
         {

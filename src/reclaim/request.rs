@@ -1,7 +1,8 @@
 //! What happens between a shortage and a refusal.
 
+use super::suspension;
 use crate::accounts::{Device, Failure, Refresh, Shortage};
-use crate::process;
+use crate::process::{self, tls};
 use crate::shim::{OWN_WORK_TIMEOUT, Shim};
 use cuota_driver::abi::{Outcome, Status};
 use cuota_heap::{Timeout, poll_until};
@@ -16,8 +17,13 @@ use std::time::{Duration, Instant};
 const TIMEOUT_AFTER_PROGRESS: Duration = Duration::from_millis(100);
 const CLAIM_TIMEOUT: Duration = Duration::from_millis(15);
 const NEIGHBOUR_TIMEOUT: Duration = Duration::from_millis(1500);
+/// A neighbour's checkpoint or restore keeps others out of its room while it copies.
+const RESTORE_TIMEOUT: Duration = Duration::from_secs(30);
 /// An eviction copies memory, and the asker has been promised it.
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The `call` of a request for memory that is coming back from the host.
+pub(super) const RESUMING: &str = "resuming";
 
 /// What the program asked for.
 #[derive(Clone, Copy)]
@@ -31,14 +37,58 @@ pub struct AllocRequest {
 
 impl AllocRequest {
     /// Makes `attempt` succeed if any memory can be reclaimed for it, and otherwise explains the refusal.
-    pub fn retry_or_refuse<T>(self, attempt: impl FnMut() -> Result<T, Failure>) -> Outcome<T> {
-        self.retry_with_reclaim(attempt)
-            .map_err(|failure| self.refuse(failure))
+    pub fn retry_or_refuse<T>(self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Outcome<T> {
+        let outcome = match self.retry_with_reclaim(&mut attempt) {
+            Err(Failure::Short(shortage)) => self.retry_with_swap(shortage, attempt),
+            outcome => outcome,
+        };
+        outcome.map_err(|failure| self.refuse(failure))
+    }
+
+    /// Whether the memory is the process's own, on its way back from the host.
+    pub(super) fn is_return(self) -> bool {
+        self.call == RESUMING
+    }
+
+    /// The room that the request still needs.
+    pub(super) fn missing(self) -> Bytes {
+        match self.is_return() {
+            true if self.shim.is_checkpointed() => self.bytes,
+            true => suspension::to_bring_back(self.shim, self.device),
+            // An attempt that the driver cut short has left its pages behind, and the next one uses them.
+            false => self.bytes - self.shim.report(self.device).cached,
+        }
     }
 
     pub fn retry_with_reclaim<T>(
         self,
         mut attempt: impl FnMut() -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let attempt: &mut dyn FnMut() -> Result<T, Failure> = &mut attempt;
+        // The housekeeper must stay free to give way, so it never queues.
+        if self.shim.takes_turns() && !tls::local().is_ours.get() {
+            if !self.is_return() {
+                match self.retry_with(Remedy::is_own_cache, attempt) {
+                    Err(Failure::Short(shortage)) if shortage.is_shared() => {}
+                    Err(Failure::Short(_)) => return self.retry_with(|_| true, attempt),
+                    outcome => return outcome,
+                }
+            }
+            if let Some(outcome) = self
+                .shim
+                .providers
+                .while_short(|| self.wait_for_turn(&mut *attempt))
+            {
+                return outcome;
+            }
+        }
+        self.retry_with(|_| true, attempt)
+    }
+
+    fn retry_with<T>(
+        self,
+        is_chosen: fn(Remedy) -> bool,
+        attempt: &mut dyn FnMut() -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut shortage = match attempt() {
             Err(Failure::Short(shortage)) => shortage,
@@ -48,7 +98,7 @@ impl AllocRequest {
         for round in 0..ROUNDS {
             let mut helped = false;
             for remedy in Remedy::IN_ORDER {
-                if !self.is_worth_trying(remedy, &shortage, round) {
+                if !is_chosen(remedy) || !self.is_worth_trying(remedy, &shortage, round) {
                     continue;
                 }
                 let began = Instant::now();
@@ -81,6 +131,9 @@ impl AllocRequest {
     }
 
     fn is_worth_trying(self, remedy: Remedy, shortage: &Shortage, round: usize) -> bool {
+        if self.shim.is_checkpointed() && remedy.needs_the_driver() {
+            return false;
+        }
         let shared = shortage.is_shared();
         let worth = |possible| remedy.is_worth_trying(Need { possible, shared }, round);
         // Reading the bounds takes a pass over the ledger, so it is done only where the answer depends on it.
@@ -95,7 +148,7 @@ impl AllocRequest {
         let before = taken();
         match remedy {
             Remedy::Recount => {
-                let others_claim = await_other_claims(device);
+                let others_claim = await_other_claims(device) | await_restores(device);
                 device.refresh(Refresh::Careful);
                 (true, others_claim || taken() < before)
             }
@@ -163,4 +216,17 @@ fn await_other_claims(device: &Device) -> bool {
         totals.charged > totals.taken()
     };
     claiming() && poll_until(Instant::now() + CLAIM_TIMEOUT, || !claiming())
+}
+
+/// Returns whether a neighbour was being checkpointed or restored, and that was seen to end.
+fn await_restores(device: &Device) -> bool {
+    let restoring = || device.incoming().1;
+    let deadline = Instant::now() + RESTORE_TIMEOUT;
+    let was_restoring = restoring();
+    while restoring() && Instant::now() < deadline && !process::must_stop() {
+        std::thread::sleep(Duration::from_millis(5));
+        // This looks at the accounts again, and for members that have ended.
+        device.group_view(None);
+    }
+    was_restoring && !restoring()
 }

@@ -21,6 +21,9 @@ pub fn trim_providers(shim: &Shim) -> Bytes {
 
 /// Gives back cuota's own cache, and what the driver's pools do not use.
 pub fn trim_all(shim: &Shim, timeout: Timeout) -> Bytes {
+    if shim.is_checkpointed() {
+        return Bytes::ZERO;
+    }
     let began = Instant::now();
     let each = shim.accounts.devices().map(|device| {
         let (before, timeout) = (device.totals().taken(), timeout.remaining_since(began));
@@ -35,6 +38,9 @@ pub fn trim_all(shim: &Shim, timeout: Timeout) -> Bytes {
 
 /// Returns the bytes that went back to the driver, and whether nothing stood in the way.
 pub fn compact_all(shim: &Shim, timeout: Timeout) -> (Bytes, bool) {
+    if shim.is_checkpointed() {
+        return (Bytes::ZERO, true);
+    }
     let began = Instant::now();
     let mut returned = trim_all(shim, timeout);
     let mut unhindered = true;

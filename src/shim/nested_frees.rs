@@ -48,7 +48,7 @@ impl Shim {
     /// Frees the recorded blocks, unless this thread is inside the driver too.
     pub fn complete_nested_frees(&self) {
         let NestedFrees { slots, any_pending } = &self.nested_frees;
-        if !any_pending.load(Relaxed) || tls::local().is_in_driver() {
+        if !any_pending.load(Relaxed) || tls::local().is_in_driver() || self.is_checkpointed() {
             return;
         }
         any_pending.store(false, SeqCst);

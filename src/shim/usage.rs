@@ -7,7 +7,7 @@ use crate::process;
 use crate::process::log;
 use cuota_config::PoolMode;
 use cuota_driver::abi::Outcome;
-use cuota_heap::{Blocker, Obstacle, Report};
+use cuota_heap::{Obstacle, Report};
 use cuota_ledger::{Relocation, ShortName, Usage};
 use cuota_policy::Bytes;
 use cuota_policy::view::Bounds;
@@ -35,15 +35,44 @@ impl Shim {
                 && device.totals().charged == before.taken();
             tries += 1;
             if (still && self.reclaimable(device) == reclaimable) || tries == 20 {
-                return Ok((bounds, reclaimable));
+                return Ok((self.with_turns_and_swap(device, bounds), reclaimable));
             }
             std::thread::sleep(Duration::from_micros(100));
         }
     }
 
+    /// Adds what other turn-takers would give up, and the swap.
+    fn with_turns_and_swap(&self, device: &Device, mut bounds: Bounds) -> Bounds {
+        bounds.swap = self.swap(device);
+        if self.takes_turns() || bounds.swap > Bytes::ZERO {
+            bounds.away = self.report(device).away;
+        }
+        let ledger = device
+            .ledger
+            .filter(|_| self.takes_turns())
+            .zip(bounds.device_free);
+        if let Some((free, room)) =
+            ledger.and_then(|((member, account), free)| member.room_after_turns(account, free))
+        {
+            bounds.device_free = Some(free);
+            bounds.group_room = bounds.group_room.map(|before| before.max(room));
+        }
+        bounds
+    }
+
+    /// The heap's report, with what a checkpoint has taken counted as away.
+    pub fn report(&self, device: &Device) -> Report {
+        let mut report = self.heap.report(device.ordinal, false);
+        if let checkpointed @ Bytes(1..) = device.totals().checkpointed {
+            report.away += checkpointed;
+            (report.held, report.cached, report.sparse, report.evictable) = Default::default();
+        }
+        report
+    }
+
     /// What the program could get beyond the room that is there now.
     pub fn reclaimable(&self, device: &Device) -> Bytes {
-        let report = self.heap.report(device.ordinal, false);
+        let report = self.report(device);
         let can_move = report.sparse > Bytes::ZERO && self.accounts.obstacle().is_none();
         report.cached + if can_move { report.sparse } else { Bytes::ZERO }
     }
@@ -76,7 +105,7 @@ impl Shim {
 
     /// Writes the figures for `cuota status` to the ledger. This makes no driver call.
     pub fn publish(&self, device: &Device) -> Usage {
-        let report = self.heap.report(device.ordinal, false);
+        let report = self.report(device);
         let (totals, now_ms) = (device.totals(), self.accounts.now_ms());
         device.activity.idle_ms(&report.classes, now_ms);
         let stuck = self.obstacle(device, &report);
@@ -87,7 +116,8 @@ impl Shim {
             )
         );
         let if_movable = |bytes| if can_move { bytes } else { Bytes::ZERO };
-        let is_pinned = stuck == Some(Obstacle::PinningLibrary);
+        let checkpoint_obstacle = *self.checkpoint.obstacle.lock();
+        let is_pinned = [stuck, checkpoint_obstacle].contains(&Some(Obstacle::PinningLibrary));
         let library = is_pinned.then(|| self.accounts.pinning_library()).flatten();
         let pool = device.pool_mode();
         let counts = device.activity.counts().clone();
@@ -115,7 +145,7 @@ impl Shim {
                 stuck_reason: obstacle_code(stuck),
             },
             evicted: report.away,
-            suspended: self.gate.has(Blocker::Suspended),
+            suspended: self.is_suspended(),
             evictable: if_movable(report.evictable),
             guarded: report.guarded,
             sparse: if_movable(report.sparse),
@@ -124,6 +154,15 @@ impl Shim {
             framework: of_providers.total,
             need: of_providers.need,
             framework_problem: of_providers.problem,
+            swapped: if self.is_suspended() {
+                Bytes::ZERO
+            } else {
+                report
+                    .away
+                    .min(device.swap.get().copied().unwrap_or_default())
+            },
+            checkpointed: totals.checkpointed,
+            checkpoint_obstacle: obstacle_code(checkpoint_obstacle),
             ..Usage::default()
         };
         if let Some((member, account)) = device.ledger {
@@ -175,5 +214,8 @@ pub fn obstacle_code(obstacle: Option<Obstacle>) -> u32 {
         Some(Obstacle::NoRoom) => 7,
         Some(Obstacle::UnifiedMemory) => 8,
         Some(Obstacle::DriverError) => 9,
+        Some(Obstacle::NoCheckpoint) => 10,
+        Some(Obstacle::Managed) => 11,
+        Some(Obstacle::Profiler) => 12,
     }
 }

@@ -129,9 +129,9 @@ def test_a_process_that_runs_from_host_pages_is_not_shown_as_suspended(cuota):
 
 
 def test_the_library_that_may_pin_memory_is_named(cuota, machine):
-    library = machine.folder / "libcufile.so.0"
+    library = machine.folder / "libnvcuvid.so.1"
     subprocess.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", library], check=True)
     tenant = cuota.tenant(CUOTA_POOL="movable", LD_PRELOAD=f"{SHIM}:{library}").take(20)
     ended = cuota("suspend", tenant.pid)
-    assert ended.status == 1 and "libcufile.so.0 may have pinned" in ended.stderr
-    assert "libcufile.so.0 may have pinned" in cuota("status").ok().stdout
+    assert ended.status == 1 and "libnvcuvid.so.1 may have pinned" in ended.stderr
+    assert "libnvcuvid.so.1 may have pinned" in cuota("status").ok().stdout

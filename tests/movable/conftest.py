@@ -49,6 +49,16 @@ class Tenant:
     def __getitem__(self, figure):
         return json.loads(self.ask("show"))[figure]
 
+    def told(self):
+        """Free and total memory in MiB, as CUDA gives them."""
+        return tuple(map(int, self.ask("told").split()))
+
+    def stop_working(self):
+        """Ends the order `busy`, and checks that all its work succeeded."""
+        self.tell("work")
+        self.succeeds()
+        self.succeeds()
+
     def finish(self):
         self.do("work")
         self.process.stdin.close()

@@ -101,7 +101,7 @@ def test_the_simulator_answers_as_the_driver_does(driver, real_answers):
 
 
 def test_the_table_classifies_every_export(driver):
-    """An export is hooked, or no ABI of its name is and the table lists that name as passed on."""
+    """An export is hooked, or no ABI of its name is and the table lists it as undocumented."""
     hooks = exports(SHIM)
     passed = {
         name

@@ -30,7 +30,9 @@ struct Figures {
     moved: Bytes,
     is_suspended: bool,
     is_movable: bool,
+    is_checkpointed: bool,
     obstacle: Option<Obstacle>,
+    checkpoint_obstacle: Option<Obstacle>,
 }
 
 impl Args {
@@ -153,6 +155,8 @@ impl Figures {
             is_suspended: usages.iter().any(|usage| usage.suspended),
             is_movable: usages.is_empty()
                 || usages.iter().any(|usage| usage.pool == PoolMode::Movable),
+            is_checkpointed: usages.iter().any(|usage| usage.checkpointed > Bytes::ZERO),
+            checkpoint_obstacle: usages.iter().find_map(Obstacle::to_checkpoint),
             obstacle: usages.iter().find_map(Obstacle::of),
         }
     }
@@ -166,7 +170,13 @@ fn outcome(
     after: &Figures,
 ) -> std::result::Result<String, String> {
     let (held, freed) = (answer.held_after, answer.held_before - answer.held_after);
-    let reason = match (&after.obstacle, request) {
+    let is_about_checkpoint =
+        after.is_checkpointed || !after.is_movable && request == Request::Suspend;
+    let obstacle = match &after.checkpoint_obstacle {
+        Some(obstacle) if is_about_checkpoint => Some(obstacle),
+        _ => after.obstacle.as_ref(),
+    };
+    let reason = match (obstacle, request) {
         (Some(obstacle), _) => &obstacle.reason,
         // A process does not publish a shortage as an obstacle.
         (None, Request::Resume) => "there is no room for it",
@@ -179,10 +189,10 @@ fn outcome(
             Err("no answer in time; it may be stopped, or still working on the request".into())
         }
         (Outcome::NotAllowed, _) => Err("only its own user or root may ask for that".into()),
-        (_, Request::Trim | Request::Evict { .. }) if is_done => {
+        (_, Request::Trim | Request::Evict { .. } | Request::GiveWay { .. }) if is_done => {
             Ok(format!("gave back {freed}, holds {held}"))
         }
-        (_, Request::Trim | Request::Evict { .. }) => Err(format!(
+        (_, Request::Trim | Request::Evict { .. } | Request::GiveWay { .. }) => Err(format!(
             "gave back {freed}, but could not give back the rest of its cache; its GPU work may still be running"
         )),
         (_, Request::Resume) if before.evicted == Bytes::ZERO && !before.is_suspended => {
@@ -201,9 +211,29 @@ fn outcome(
             after.moved - before.moved
         )),
         (_, Request::Compact) => Err(format!("cannot be compacted: {reason}")),
-        (_, Request::Suspend) if is_done && !after.is_suspended && after.moved > before.moved => {
+        (_, Request::Suspend) if is_done && after.is_checkpointed => Ok(format!(
+            "suspended; {} is on the host, and nothing stays",
+            after.evicted
+        )),
+        (_, Request::Suspend)
+            if is_done
+                && !after.is_suspended
+                && (after.moved > before.moved || !after.is_movable && held > Bytes::ZERO) =>
+        {
             Ok(format!(
                 "it was suspended, and woke again to use the GPU; it holds {held}"
+            ))
+        }
+        (_, Request::Suspend) if is_done && !after.is_movable => {
+            Err("was not suspended, because it holds no memory".into())
+        }
+        (_, Request::Suspend)
+            if obstacle.is_some_and(|it| {
+                matches!(it.name, "no-checkpoint" | "managed-memory" | "profiler")
+            }) =>
+        {
+            Err(format!(
+                "cannot be suspended: {reason}; for the other way, start it with CUOTA_POOL=movable"
             ))
         }
         (_, Request::Suspend) if !after.is_movable || !is_done && !after.is_suspended => {
@@ -231,6 +261,7 @@ fn outcome(
 
 /// Returns lines that account for what a suspended process still holds.
 fn staying(held: Bytes, figures: &Figures, reason: &str) -> String {
+    let others = "is contexts, modules and memory from other allocators";
     let parts = [
         (
             figures.guarded,
@@ -239,7 +270,13 @@ fn staying(held: Bytes, figures: &Figures, reason: &str) -> String {
         (figures.evictable, format!("could not move: {reason}")),
         (
             held - figures.guarded - figures.evictable,
-            "is contexts, modules and memory from other allocators".into(),
+            match &figures.checkpoint_obstacle {
+                Some(obstacle) => format!(
+                    "{others}, which only a checkpoint could move: {}",
+                    obstacle.reason
+                ),
+                None => others.into(),
+            },
         ),
     ];
     let present = parts.into_iter().filter(|(bytes, _)| *bytes > Bytes::ZERO);

@@ -77,24 +77,36 @@ pub struct Obstacle {
 
 /// These are in the order of the codes that processes publish, which start at 1.
 #[rustfmt::skip]
-const OBSTACLES: [(&str, &str); 9] = [
+const OBSTACLES: [(&str, &str); 12] = [
     ("native-pool", "only the movable pool can move memory; start it with CUOTA_POOL=movable"),
     ("capture", "it is capturing a CUDA graph"),
     ("busy", "a kernel or a driver call outlasted the deadline"),
     ("guarded", "the memory is shared with another process or prepared for RDMA"),
-    ("pinning-library", "it has loaded a library that may pin memory; see CUOTA_UNUSED_LIBRARIES"),
+    ("pinning-library", "it uses a library that may pin memory; see CUOTA_UNUSED_LIBRARIES"),
     ("unknown-entry-point", "it uses a driver function that this cuota does not know"),
     ("no-room", "there is no room on the device, or within the bound on host memory (CUOTA_HOST_MAX)"),
     ("unified-memory", "this GPU's memory is the host's own, so moving it would free nothing"),
     ("driver-error", "the driver returned an error"),
+    ("no-checkpoint", "the driver's checkpoint (CUDA 12.8, with NVML and without MPS) is missing or switched off"),
+    ("managed-memory", "the driver cannot checkpoint managed or host-backed memory"),
+    ("profiler", "the driver cannot checkpoint a process that has used a profiler (CUPTI)"),
 ];
 
 impl Obstacle {
     pub fn of(usage: &Usage) -> Option<Self> {
-        let code = match usage.relocation.stuck_reason {
-            0 if usage.pool == PoolMode::Movable => return None,
-            code => code.max(1) as usize,
-        };
+        match usage.relocation.stuck_reason {
+            0 if usage.pool == PoolMode::Movable => None,
+            code => Some(Self::with_code(code.max(1) as usize, usage)),
+        }
+    }
+
+    /// What stood in the way of the driver's checkpoint, or of its restore.
+    pub fn to_checkpoint(usage: &Usage) -> Option<Self> {
+        (usage.checkpoint_obstacle > 0)
+            .then(|| Self::with_code(usage.checkpoint_obstacle as usize, usage))
+    }
+
+    fn with_code(code: usize, usage: &Usage) -> Self {
         let newer = ("unknown", "only a newer cuota knows the reason");
         let (name, reason) = OBSTACLES.get(code - 1).copied().unwrap_or(newer);
         let reason = match (name, printable(usage.obstacle_detail.as_str())) {
@@ -104,7 +116,7 @@ impl Obstacle {
             }
             (_, detail) => format!("{reason} ({detail})"),
         };
-        Some(Self { name, reason })
+        Self { name, reason }
     }
 }
 

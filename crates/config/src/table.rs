@@ -57,9 +57,16 @@ settings! {
     host_max: Option<Bytes> = None, "CUOTA_HOST_MAX" => parse::size;
     /// Evicted pages may be host-backed, so that the process can run from them.
     host_pages: bool = true, "CUOTA_HOST_PAGES" => |it| parse::choice(it, &[("auto", true), ("off", false)]);
+    /// A suspension may use the driver's checkpoint.
+    checkpoint: bool = true, "CUOTA_CHECKPOINT" => |it| parse::choice(it, &[("auto", true), ("off", false)]);
     suspend_after: Option<Duration> = None, "CUOTA_SUSPEND_AFTER" => parse::optional_duration;
     /// A suspended process waits this long for room.
     wake_timeout: Duration = Duration::from_secs(10), "CUOTA_WAKE_TIMEOUT" => parse::duration;
+    turns: bool = false, "CUOTA_TURNS" => parse::switch;
+    /// Replaces the slice that follows from how long a switch takes.
+    turn_slice: Option<Duration> = None, "CUOTA_TURN_SLICE" => |it| parse::duration(it).map(Some);
+    /// Host-backed pages may stand in for this much device memory, on each device.
+    swap_max: Bytes = Bytes::ZERO, "CUOTA_SWAP_MAX" => parse::size;
     /// These libraries are loaded but not used, so they need not stop relocation.
     unused_libraries: Vec<String> = Vec::new(), "CUOTA_UNUSED_LIBRARIES" => |it| Ok(parse::names(it));
     observe_only: bool = false, "CUOTA_OBSERVE_ONLY" => parse::switch;

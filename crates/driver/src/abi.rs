@@ -48,6 +48,14 @@ pub const PINNED: u32 = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED 
 pub const FILE_DESCRIPTOR: u32 =
     sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR.0;
 
+/// The arguments of any checkpoint call. Only the lock reads the timeout, and the others need it zero.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CheckpointArguments {
+    pub timeout_ms: u32,
+    pub reserved: [u32; 15],
+}
+
 /// `CUmemAllocationProp`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]

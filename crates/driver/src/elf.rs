@@ -105,6 +105,12 @@ impl Object<'_> {
         })
     }
 
+    /// Whether it links a library whose name starts with `prefix`.
+    pub fn needs(&self, prefix: &str) -> bool {
+        let mut needed = self.entries(DT_NEEDED).filter_map(|at| self.string(at));
+        needed.any(|name| name.to_bytes().starts_with(prefix.as_bytes()))
+    }
+
     /// Whether it exports a symbol of this name.
     pub fn defines(&self, name: &CStr) -> bool {
         self.symbols_like(name).unwrap_or_default().any(|index| {

@@ -4,6 +4,7 @@
 //! from that list, `Library` chooses the file that serves the calls, and `dl` and `elf` deal with the loader.
 
 pub mod abi;
+pub mod checkpoint;
 pub mod cuda;
 pub mod dl;
 pub mod elf;

@@ -48,6 +48,12 @@ pub enum Obstacle {
     /// The device's memory is the host's.
     UnifiedMemory,
     DriverError,
+    /// The driver has no checkpoint calls that cuota can use.
+    NoCheckpoint,
+    /// The driver cannot checkpoint managed or host-backed memory.
+    Managed,
+    /// The driver cannot checkpoint a process that is being profiled.
+    Profiler,
 }
 
 /// Any method may be called on any thread, whichever context is current there.

@@ -21,6 +21,14 @@ pub enum Eviction {
     Part { device: u32, bytes: Bytes },
     /// Everything, until the program next uses the GPU.
     Suspend,
+    /// As `Part`, of one device or of all, into buffers. The program is suspended until they come back.
+    Turn { device: Option<u32>, bytes: Bytes },
+    /// As `Part`, and no more than `most` goes to the host.
+    Swap {
+        device: u32,
+        bytes: Bytes,
+        most: Bytes,
+    },
 }
 
 /// The movable pools of a heap.
@@ -61,8 +69,16 @@ impl<'a, D: Driver> MovablePools<'a, D> {
         mut progress: impl FnMut(),
     ) -> Relocations {
         let (device, goal, suspends) = match eviction {
-            Eviction::Part { device, bytes } => (Some(device), bytes, false),
+            Eviction::Part { device, bytes } | Eviction::Swap { device, bytes, .. } => {
+                (Some(device), bytes, false)
+            }
             Eviction::Suspend => (None, Bytes::MAX, true),
+            Eviction::Turn { device, bytes } => (device, bytes, device.is_none()),
+        };
+        let to_buffers = matches!(eviction, Eviction::Turn { .. });
+        let most = |moved| match eviction {
+            Eviction::Swap { most, .. } => most - moved,
+            _ => Bytes::MAX,
         };
         let mut all = Relocations::default();
         // The brief pause that found the process idle enough to suspend may have left a late fence.
@@ -85,7 +101,9 @@ impl<'a, D: Driver> MovablePools<'a, D> {
             let mut pager = movable.as_deref().map(Pager::new);
             while done.obstacle.is_none() && holds_too_much() {
                 let pager = pager.as_mut().ok_or(Obstacle::NotMovable);
-                match pager.and_then(|pager| pager.evict_page(&pause.closed)) {
+                match pager.and_then(|pager| {
+                    pager.evict_page(&pause.closed, to_buffers, most(all.moved + pager.moved))
+                }) {
                     Ok(true) => progress(),
                     Ok(false) => break,
                     Err(obstacle) => done.obstacle = Some(obstacle),
@@ -139,6 +157,68 @@ impl<'a, D: Driver> MovablePools<'a, D> {
             Ok(())
         });
         Ok(restored.err())
+    }
+
+    /// Brings back the buffers of `device`, and then `mapped` bytes of its host-backed pages, as far as there
+    /// is room. What has come back stays, and a suspension goes on. The result is as for `restore`.
+    pub fn restore_part(
+        &self,
+        thread: &Thread,
+        device: u32,
+        mapped: Bytes,
+        timeout: Timeout,
+    ) -> Result<Option<Obstacle>, D::Error> {
+        let pools: Vec<_> = self.on(Some(device)).collect();
+        let mut pagers: Vec<_> = pools.iter().map(|pool| Pager::new(pool)).collect();
+        // A charge can wait on another process, which a running program must not be paused for.
+        if let [pager] = &mut pagers[..] {
+            let wanted = mapped.min(pager.pool.table().evicted_in_use());
+            let _charged_page_by_page = pager.raise_credit(wanted);
+        }
+        let pause = match self.pause_to_restore(thread, timeout) {
+            Ok(pause) => pause,
+            Err(obstacle) => return Ok(Some(obstacle)),
+        };
+        let mut left = mapped;
+        for pager in &mut pagers {
+            pager.release_pending();
+            let streamed = pager.stream_in(&pause.closed);
+            let from_buffers = pager.moved;
+            let outcome = match streamed {
+                Ok(()) => Ok(pager
+                    .restore_up_to(&pause.closed, from_buffers + left)
+                    .err()),
+                Err(error)
+                    if D::is_shortage(&error)
+                        && !self.0.shared.gate.has(Blocker::FailedRelocation) =>
+                {
+                    Err(error)
+                }
+                Err(_) => Ok(Some(Obstacle::DriverError)),
+            };
+            left -= pager.moved - from_buffers;
+            pager.pool.record(&Relocations {
+                moved: pager.moved,
+                ..Relocations::default()
+            });
+            if !matches!(outcome, Ok(None)) {
+                return outcome;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Lets a suspended program run from the host, by moving its buffers to host-backed pages.
+    pub fn map_buffers(&self, thread: &Thread, timeout: Timeout) -> Result<(), Obstacle> {
+        let pause = self.pause_to_restore(thread, timeout)?;
+        self.on(None)
+            .try_for_each(|pool| Pager::new(&pool).map_buffers(&pause.closed))
+    }
+
+    /// The part of `evicted_in_use` that the program cannot reach.
+    pub fn buffered_in_use(&self, device: u32) -> Bytes {
+        let pools = self.on(Some(device));
+        pools.map(|pool| pool.table().buffered_in_use()).sum()
     }
 
     /// Ends a suspension without bringing anything back. False if some memory is not mapped anywhere.

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 const CLOSED: u32 = 1;
 const FENCED: u32 = 2;
 const NO_FAST_PATH: u32 = 16;
-/// The bits from this one up count stream captures. The values 4 and 8 are the [`Blocker`]s.
+/// The bits from this one up count stream captures. The values 4, 8 and 32 are the [`Blocker`]s.
 const CAPTURE: u32 = 256;
 
 /// A thread that is still in a wait after this long has passed the driver's own check for captures.
@@ -30,6 +30,8 @@ pub enum Blocker {
     /// or its copy may still be running.
     FailedRelocation = 4,
     Suspended = 8,
+    /// The driver has locked the process, and any call to it would block.
+    Checkpointed = 32,
 }
 
 /// One thread's flags. Only that thread may pass them to the gate or the heap.
@@ -39,6 +41,10 @@ pub struct Thread {
     crossings: AtomicU64,
     /// Set while the thread makes a driver call that would ruin a capture.
     waiting: AtomicBool,
+    /// Set for the library's own threads, whose crossings are no activity of the program's.
+    is_background: AtomicBool,
+    /// While the thread's allocation may overflow to the host: the most that its pool may have there.
+    pub(crate) swap_bytes: AtomicU64,
     pub(crate) last_pool: AtomicUsize,
     pub(crate) number: usize,
 }
@@ -47,6 +53,10 @@ impl Thread {
     #[inline]
     pub fn is_inside(&self) -> bool {
         self.crossings.load(Relaxed) & 1 == 1
+    }
+
+    pub fn mark_as_background(&self) {
+        self.is_background.store(true, Relaxed);
     }
 
     #[inline]
@@ -81,7 +91,7 @@ impl Drop for NoCapture<'_> {
 }
 
 /// Proof that no other thread is inside the gate.
-pub(crate) struct Closed<'a> {
+pub struct Closed<'a> {
     gate: &'a Gate,
     closings: Option<MutexGuard<'a, u64>>,
     _inside: Pass<'a>,
@@ -188,6 +198,19 @@ impl Gate {
             .then_some(pass)
     }
 
+    /// Like `try_enter`, and it also works where that has been disabled for want of `membarrier`.
+    #[inline]
+    pub fn enter_if_open<'a>(&self, thread: &'a Thread) -> Option<Pass<'a>> {
+        let pass = (!thread.is_inside()).then(|| thread.step_in())?;
+        sync::light_fence();
+        let mut state = self.state.load(Acquire);
+        if state & FENCED != 0 {
+            fence(SeqCst);
+            state = self.state.load(Acquire);
+        }
+        (state & !FENCED).is_multiple_of(CAPTURE).then_some(pass)
+    }
+
     /// Waits until the gate is open. A caller that submits work must then check [`Gate::blocker`].
     pub fn enter<'a>(&self, thread: &'a Thread) -> Pass<'a> {
         if thread.is_inside() {
@@ -205,13 +228,39 @@ impl Gate {
         pass
     }
 
+    /// Runs `work` with the thread outside, and then waits to be where it was. A blocker may have come since.
+    pub fn outside<T>(&self, thread: &Thread, work: impl FnOnce() -> T) -> T {
+        /// Goes back in even if `work` panics, because the thread's earlier `Pass` is still to be dropped.
+        struct Return<'a>(&'a Gate, &'a Thread);
+        impl Drop for Return<'_> {
+            fn drop(&mut self) {
+                std::mem::forget(self.0.enter(self.1));
+            }
+        }
+        let _return = thread.is_inside().then(|| {
+            drop(Pass(Some(thread)));
+            Return(self, thread)
+        });
+        work()
+    }
+
+    /// Ends [`Blocker::Checkpointed`], which unlike the others needs no closed gate.
+    pub fn end_checkpoint(&self) {
+        self.state
+            .fetch_and(!(Blocker::Checkpointed as u32), Release);
+    }
+
     pub fn is_closed(&self) -> bool {
         self.state.load(Acquire) & CLOSED != 0
     }
 
-    /// The answer changes only while the gate is closed.
+    /// A blocker comes only while the gate is closed.
     pub fn blocker(&self) -> Option<Blocker> {
-        let all = [Blocker::FailedRelocation, Blocker::Suspended];
+        let all = [
+            Blocker::Checkpointed,
+            Blocker::FailedRelocation,
+            Blocker::Suspended,
+        ];
         all.into_iter().find(|blocker| self.has(*blocker))
     }
 
@@ -219,9 +268,17 @@ impl Gate {
         self.state.load(Acquire) & blocker as u32 != 0
     }
 
-    /// A number that changes whenever a thread that is not in `except` enters or leaves.
-    pub fn traffic(&self, except: &[&Thread]) -> u64 {
-        self.crossings(|other| except.iter().all(|it| it.number != other.number))
+    /// A number that changes whenever a thread of the program's enters or leaves.
+    pub fn traffic(&self) -> u64 {
+        self.crossings(|other| !other.is_background.load(Relaxed))
+    }
+
+    /// Whether a thread of the program's is inside.
+    pub fn is_in_use(&self) -> bool {
+        let threads = &self.threads.lock().registered;
+        threads
+            .iter()
+            .any(|it| it.is_inside() && !it.is_background.load(Relaxed))
     }
 
     /// Whether a thread is in a free that waits for the device.
@@ -274,7 +331,7 @@ impl Gate {
     }
 
     /// Closes the gate and waits for every other thread to leave. Past `deadline` it reopens.
-    pub(crate) fn close<'a>(&'a self, thread: &'a Thread, deadline: Instant) -> Option<Closed<'a>> {
+    pub fn close<'a>(&'a self, thread: &'a Thread, deadline: Instant) -> Option<Closed<'a>> {
         if thread.is_inside() {
             return None;
         }

@@ -37,7 +37,7 @@ mod sync;
 pub use context::Options;
 pub use driver::{Context, CopyAddr, Driver, Obstacle};
 pub use eviction::{Eviction, MovablePools};
-pub use gate::{Blocker, Gate, Pass, Thread};
+pub use gate::{Blocker, Closed, Gate, Pass, Thread};
 pub use heap::{Heap, PoolId};
 pub use movable::MovablePool;
 pub use native::NativePool;

@@ -5,6 +5,7 @@ mod compact;
 mod evict;
 mod grow;
 mod pager;
+mod stream;
 mod swap;
 
 pub use pager::Pager;

@@ -27,7 +27,7 @@ pub use error::LedgerError;
 pub use format::{Ending, RunDevice, RunRecord};
 pub use format::{Relocation, Request, ReservationRequest, ShortName, Usage};
 pub use job::{Job, Share};
-pub use member::{AccountId, Member, Requests};
+pub use member::{AccountId, AskedToGiveWay, Member, Requests};
 pub use observer::{Answer, Observer, Outcome, Target, needs_ledger};
 pub use os::without_fork;
 pub use replica::{MAX_DEVICES, Neighbour, Peer, Refusal, View, describe_neighbours};

@@ -12,6 +12,7 @@ pub mod queue;
 pub mod reclaim;
 pub mod residence;
 pub mod sizing;
+pub mod turns;
 mod underflow;
 mod units;
 pub mod view;

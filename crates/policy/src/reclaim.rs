@@ -50,6 +50,16 @@ impl Remedy {
         }
     }
 
+    /// Whether it only gives back what the process itself keeps in reserve. A turn-taker tries these before it queues.
+    pub fn is_own_cache(self) -> bool {
+        matches!(self, Self::Recount | Self::Cache | Self::Reserves)
+    }
+
+    /// Whether it is out of reach for a process that the driver has checkpointed.
+    pub fn needs_the_driver(self) -> bool {
+        !matches!(self, Self::Recount | Self::Neighbours | Self::Eviction)
+    }
+
     /// Whether it holds up the program's other threads while it waits for their work to end.
     pub fn pauses_the_program(self) -> bool {
         matches!(self, Self::Cache | Self::QueuedFrees | Self::Relocation)

@@ -49,6 +49,15 @@ pub fn is_room_to_return(room: Bytes, away: Bytes) -> bool {
     room >= away + away.scaled(1, 8)
 }
 
+/// How much of its swap a process brings back: all if it can, or else a part that is worth a pause.
+pub fn part_to_return(room: Bytes, away: Bytes) -> Bytes {
+    match room - room.scaled(1, 8) {
+        _ if is_room_to_return(room, away) => away,
+        part if part >= Bytes::mib(16) => part,
+        _ => Bytes::ZERO,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -86,6 +95,12 @@ mod tests {
         assert!(!process(4, None).yields_to_lowered_limit(false));
         assert!(process(5, None).yields_to_lowered_limit(false));
         assert!(process(0, None).yields_to_lowered_limit(true));
+    }
+
+    #[test]
+    fn swap_returns_in_part_where_all_of_it_does_not_fit() {
+        let part = |room| part_to_return(Bytes::mib(room), Bytes::mib(800));
+        assert_eq!([900, 80, 18].map(part), [800, 70, 0].map(Bytes::mib));
     }
 
     #[test]

@@ -18,6 +18,10 @@ pub struct Bounds {
     pub group_excess: Bytes,
     /// What is left of the reservation that the process is inside.
     pub guaranteed: Bytes,
+    /// What may go to the host past all of these. Only the figures that the program is told include it.
+    pub swap: Bytes,
+    /// What the process has on the host, which it has used of its swap and then of its room.
+    pub away: Bytes,
 }
 
 impl Bounds {
@@ -25,6 +29,14 @@ impl Bounds {
     pub fn total(&self) -> Bytes {
         let limits = [self.limit, self.group_limit].into_iter().flatten();
         limits.fold(self.device_total, Bytes::min)
+    }
+
+    pub fn told_total(&self) -> Bytes {
+        self.total() + self.swap
+    }
+
+    pub fn told_free(&self, reclaimable: Bytes) -> Bytes {
+        self.free(reclaimable) + self.swap - self.away
     }
 
     pub fn is_limited(&self) -> bool {
@@ -66,15 +78,32 @@ mod tests {
         group_room: None,
         group_excess: Bytes::ZERO,
         guaranteed: Bytes::ZERO,
+        swap: Bytes::ZERO,
+        away: Bytes::ZERO,
     };
 
     fn told(bounds: Bounds, cache: u64) -> (u64, u64) {
-        (bounds.free(Bytes(cache)).0, bounds.total().0)
+        (bounds.told_free(Bytes(cache)).0, bounds.told_total().0)
     }
 
     #[test]
     fn without_a_limit_the_cache_is_the_only_difference() {
         assert_eq!(told(DEVICE, 20), (720, 1000));
+    }
+
+    #[test]
+    fn swap_adds_to_the_total_and_what_is_left_of_it_is_free() {
+        assert_eq!(
+            told(
+                Bounds {
+                    swap: Bytes(500),
+                    away: Bytes(200),
+                    ..DEVICE
+                },
+                0
+            ),
+            (1000, 1500)
+        );
     }
 
     #[test]

@@ -14,6 +14,10 @@ const UNSTARTED: u32 = 1;
 const FORKED: u32 = 2;
 const EXITED: u32 = 4;
 const HAS_RULES: u32 = 8;
+/// By `cuCheckpointProcessLock`.
+const LOCKED: u32 = 16;
+/// By a checkpoint that failed.
+const BROKEN: u32 = 32;
 
 /// Reasons to look at a call more closely. Usually none.
 static OBSTACLES: AtomicU32 = AtomicU32::new(UNSTARTED);
@@ -44,6 +48,21 @@ pub fn with_rules<T>(change: impl FnOnce(&mut RuleSet) -> T) -> T {
     let result = change(&mut rules);
     note_rules(&rules);
     result
+}
+
+pub fn set_locked(locked: bool) {
+    match locked {
+        true => OBSTACLES.fetch_or(LOCKED, Release),
+        false => OBSTACLES.fetch_and(!LOCKED, Release),
+    };
+}
+
+pub fn break_process() {
+    OBSTACLES.fetch_or(BROKEN, Release);
+}
+
+pub fn is_broken() -> bool {
+    OBSTACLES.load(Acquire) & BROKEN != 0
 }
 
 /// This process's account, once `cuInit` has succeeded in this very process.
@@ -88,6 +107,12 @@ fn examine(entry: &Entry, refused_by: u32) -> Result {
     // In a child, the rules' lock may belong to a thread that was not copied.
     if obstacles & FORKED != 0 {
         return Ok(());
+    }
+    if obstacles & LOCKED != 0 && !entry.symbol.starts_with("cuCheckpoint") {
+        while OBSTACLES.load(Acquire) & (LOCKED | BROKEN) == LOCKED {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        ensure(!is_broken(), Error::ILLEGAL_STATE)?;
     }
     match RULES.apply(entry.symbol) {
         None => Ok(()),
@@ -134,7 +159,15 @@ fn admit_and_lock(entry: &Entry) -> Result<Driver> {
     let thread = admit(entry, UNSTARTED | FORKED | EXITED)?;
     ensure(!thread.in_host_function.get(), Error::NOT_PERMITTED)?;
     thread.per_thread_call.set(entry.per_thread);
-    Ok(Driver::lock())
+    let mut driver = Driver::lock();
+    driver.wait_until_running();
+    Ok(driver)
+}
+
+/// For the calls that work while the process is locked.
+pub fn checkpointing(entry: &Entry, body: impl FnOnce(&mut Driver) -> Result) -> Result {
+    admit(entry, UNSTARTED | FORKED | EXITED)?;
+    body(&mut Driver::lock())
 }
 
 #[inline(never)]

@@ -6,6 +6,7 @@
 #[macro_use]
 mod entry;
 
+mod checkpoint;
 mod context;
 mod control;
 mod device;

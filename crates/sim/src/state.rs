@@ -1,5 +1,6 @@
 //! Everything that the driver knows in this process, behind its one lock.
 
+use crate::checkpoint::Checkpoint;
 use crate::context::{Context, Header};
 use crate::memory::{array::Array, pool::Pools, region::Regions, vmm::Vmm};
 use crate::prelude::*;
@@ -49,6 +50,7 @@ pub struct State {
     pub events: BTreeMap<Handle, Event>,
     pub captures: BTreeMap<u64, Capture>,
     pub graphs: Graphs,
+    pub checkpoint: Checkpoint,
 }
 
 // SAFETY: every `Rc` in the state is cloned and dropped only while the lock is held.
@@ -67,6 +69,14 @@ impl Driver {
     pub fn sleep(&mut self, duration: Duration) {
         if !duration.is_zero() {
             MutexGuard::unlocked(&mut self.0, || std::thread::sleep(duration));
+        }
+        self.wait_until_running();
+    }
+
+    /// A call that was under way when the process was locked goes no further until it is unlocked.
+    pub fn wait_until_running(&mut self) {
+        while !self.checkpoint.is_running() && !crate::gate::is_broken() {
+            MutexGuard::unlocked(&mut self.0, || std::thread::sleep(Duration::from_millis(1)));
         }
     }
 }

@@ -5,9 +5,8 @@ use crate::prelude::*;
 entries! { unsupported:
     [
         cuArray3DGetDescriptor 2000, cuArrayGetDescriptor 2000, cuArrayGetPlane 11020, cuArrayGetSparseProperties 11010,
-        cuCheckpointOperationComplete 13040, cuCheckpointProcessCheckpoint 12080,
-        cuCheckpointProcessGetRestoreThreadId 12080, cuCheckpointProcessGetState 12080, cuCheckpointProcessLock 12080,
-        cuCheckpointProcessRestore 12080, cuCheckpointProcessUnlock 12080, cuCoredumpDeregisterCompleteCallback 13020,
+        cuCheckpointOperationComplete 13040, cuCheckpointProcessGetRestoreThreadId 12080,
+        cuCoredumpDeregisterCompleteCallback 13020,
         cuCoredumpDeregisterStartCallback 13020, cuCoredumpGetAttribute 12010, cuCoredumpGetAttributeGlobal 12010,
         cuCoredumpRegisterCompleteCallback 13020, cuCoredumpRegisterStartCallback 13020, cuCoredumpSetAttribute 12010,
         cuCoredumpSetAttributeGlobal 12010, cuCtxGetDevResource 12040, cuCtxGetExecAffinity 11040, cuCtxWaitEvent 12050,

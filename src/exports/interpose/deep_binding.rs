@@ -67,7 +67,7 @@ fn rebind_new_libraries() {
     {
         // These look-ups also wait for other threads' `dlopen`. So if no more has been loaded by the time
         // of the walk below, every object in it has been relocated.
-        let names = Entry::hooks().map(|entry| entry.row().symbol);
+        let names = Entry::hooks().map(|entry| entry.c_symbol());
         let usual = |name| Some((name, dl::first(name)?));
         let usual: Vec<_> = names.chain([c"dlsym"]).filter_map(usual).collect();
         elf::with_all(|all| {

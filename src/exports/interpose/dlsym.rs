@@ -4,6 +4,7 @@
 use super::trampoline::{Route, loader_export};
 use super::{deep_binding, namespaces, note_ungated_work, note_unknown_abi};
 use crate::exports;
+use crate::exports::state::COVERAGE;
 use crate::process::boundary::without_cancellation;
 use cuota_driver::dl::{self, Function, Slot};
 use cuota_driver::table::{self, Entry};
@@ -59,6 +60,9 @@ unsafe fn answer(handle: *mut c_void, name: &CStr, caller: Function) -> Option<O
     // The driver may be a thin loader that looks up its own functions, as it is on WSL.
     if super::is_spare_copy() || Library::at(caller.addr().get()).is_some() {
         return None;
+    }
+    if library == Library::Cuda {
+        COVERAGE.note_lookup_by(caller.addr().get());
     }
     let hook = Entry::exported_as(name).and_then(exports::hook);
     if hook.is_none() {
@@ -145,7 +149,7 @@ fn note_if_unknown(name: &CStr) {
         return;
     };
     let base = table::base_name(symbol);
-    let hooked = Entry::hooks().any(|entry| entry.name() == base);
+    let hooked = Entry::named(base).any(|entry| !entry.row().is_passed);
     if (hooked || !table::is_known(base)) && Library::Cuda.symbol(name).is_some() {
         match hooked {
             true => note_unknown_abi(base),

@@ -34,7 +34,7 @@ pub fn resolve(
         return Ok(());
     };
     // Where the driver gives the address of an export, that names the ABI beyond doubt.
-    let relatives = Entry::hooks().filter(|entry| entry.symbol().starts_with(text));
+    let relatives = Entry::named(text);
     let exact = std::iter::once(expected)
         .chain(relatives)
         .find(|entry| entry.direct() == Some(function));
@@ -51,6 +51,8 @@ pub fn resolve(
             unsafe { entry.adopt(function) };
             out.set(crate::exports::hook(entry).unwrap_or(function).addr().get());
         }
+        // Only a driver that is newer than the table has such an ABI, and none of those is checkpointed.
+        None if expected.row().is_passed => {}
         None => note_unknown_abi(text),
     }
     Ok(())

@@ -52,6 +52,12 @@ pub(super) fn start(
     make: impl Fn() -> Outcome<CuContext>,
     undo: impl Fn(CuContext) -> Outcome,
 ) -> Outcome {
+    // This says at the start if the swap that was asked for cannot be had.
+    call.shim.swap(device);
+    if call.shim.takes_turns() {
+        // The others must know of this from before the process holds anything here.
+        call.shim.update_turns(|_| ());
+    }
     let expected = device.expected_context_cost();
     call.alloc_request(device, expected).retry_or_refuse(|| {
         let claim = match device.claim(expected, ChargeKind::Context) {

@@ -1,4 +1,4 @@
-/* A native pool and unified memory cannot be suspended, and OBSTACLE is the reason given. */
+/* A native pool without the driver's checkpoint cannot be suspended, nor can unified memory. */
 #include "pages.h"
 
 int main(void) {

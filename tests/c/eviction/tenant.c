@@ -1,5 +1,9 @@
 /* Obeys one order a line and answers each with one line, for the tests in tests/movable. */
 #include "pages.h"
+#include <poll.h>
+#include <signal.h>
+
+#define MOVING_CALLS "cuMemCreate,cuMemMap,cuMemSetAccess,cuMemcpy*,cuMemUnmap,cuMemRelease"
 
 /* The last 8 bytes of a block receive its checksum. */
 typedef struct {
@@ -11,9 +15,11 @@ static block_t blocks[64];
 static size_t held;
 static survivors_t survivors;
 
-static CUresult hold(uint64_t mib) {
+/* A pitched block is the driver's own, in no pool. */
+static CUresult hold(uint64_t mib, bool pitched) {
     block_t block = {.words = mib * MIB / 4 - 2};
-    CUresult result = cuMemAlloc(&block.start, mib * MIB);
+    size_t pitch;
+    CUresult result = pitched ? cuMemAllocPitch(&block.start, &pitch, MIB, mib, 4) : cuMemAlloc(&block.start, mib * MIB);
     if (result == CUDA_SUCCESS) {
         uint32_t seed = getpid() + held;
         write_pattern(block.start, block.words * 4, seed);
@@ -43,6 +49,16 @@ static CUresult work(void) {
     return CUDA_SUCCESS;
 }
 
+/* Answers twice: after one round of work, and when the next order has ended the rounds. */
+static CUresult keep_busy(void) {
+    CUresult result = work();
+    puts(result_name(result));
+    struct pollfd orders = {.fd = STDIN_FILENO, .events = POLLIN};
+    while (result == CUDA_SUCCESS && poll(&orders, 1, 1) == 0)
+        result = work();
+    return result;
+}
+
 static CUresult release(void) {
     while (held)
         OK(cuMemFree(blocks[--held].start));
@@ -66,11 +82,27 @@ static CUresult end_capture(void) {
 
 /* Answers twice: at once, and when other threads have made that many calls that move memory. */
 static CUresult watch(uint64_t calls) {
-    const char *names = "cuMemCreate,cuMemMap,cuMemSetAccess,cuMemcpy*,cuMemUnmap,cuMemRelease";
-    uint64_t goal = driver_calls(names) + calls;
+    uint64_t goal = driver_calls(MOVING_CALLS) + calls;
     puts(result_name(CUDA_SUCCESS));
-    for (double deadline = now_s() + 30; driver_calls(names) < goal; usleep(200))
+    for (double deadline = now_s() + 30; driver_calls(MOVING_CALLS) < goal; usleep(200))
         CHECK(now_s() < deadline);
+    return CUDA_SUCCESS;
+}
+
+static void *send_signal(void *order) {
+    uint64_t goal = *(uint64_t *)order / 100;
+    while (driver_calls(MOVING_CALLS) < goal)
+        usleep(100);
+    kill(getpid(), (int)(*(uint64_t *)order % 100));
+    return NULL;
+}
+
+/* Sends itself signal `order % 100` once it has made `order / 100` more calls that move memory. */
+static CUresult signal_after(uint64_t order) {
+    static uint64_t absolute;
+    absolute = order + 100 * driver_calls(MOVING_CALLS);
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, send_signal, &absolute) == 0);
     return CUDA_SUCCESS;
 }
 
@@ -84,7 +116,11 @@ static void show(void) {
 
 static CUresult obey(const char *order, uint64_t number) {
     if (strcmp(order, "hold") == 0)
-        return hold(number);
+        return hold(number, false);
+    if (strcmp(order, "pitched") == 0)
+        return hold(number, true);
+    if (strcmp(order, "signal_after") == 0)
+        return signal_after(number);
     if (strcmp(order, "watch") == 0)
         return watch(number);
     if (strcmp(order, "fragment") == 0) {
@@ -95,6 +131,7 @@ static CUresult obey(const char *order, uint64_t number) {
         const char *name;
         CUresult (*act)(void);
     } PLAIN[] = {{"work", work},
+                 {"busy", keep_busy},
                  {"release", release},
                  {"export", export_last},
                  {"begin_capture", begin_capture},
@@ -116,6 +153,8 @@ int main(void) {
         char *rest = line, *order = strsep(&rest, " \n");
         if (strcmp(order, "show") == 0)
             show();
+        else if (strcmp(order, "told") == 0)
+            printf("%zu %zu\n", free_bytes() / MIB, total_bytes() / MIB);
         else
             puts(result_name(obey(order, rest ? strtoull(rest, NULL, 10) : 0)));
     }

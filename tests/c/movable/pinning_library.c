@@ -1,4 +1,4 @@
-/* Nothing moves while a library that pins memory is loaded, unless the user calls it unused. */
+/* Nothing moves while a library that pins memory is in use, unless the user calls it unused. */
 #include "pages.h"
 
 int main(void) {

@@ -12,6 +12,17 @@ CUresult resume(void) {
     return OPTIONAL(cuota_resume)();
 }
 
+void checkpoint(void) {
+    CUresult result = suspend();
+    if (!simulated() && stats(0).checkpoint_obstacle == NO_CHECKPOINT)
+        skip("cuota cannot use this driver's checkpoint");
+    OK(result);
+    CHECK(stats(0).suspended);
+    COMPARE(stats(0).charged, ==, 0);
+    if (simulated())
+        COMPARE(OPTIONAL(cusim_process_used)(0, 0), ==, 0);
+}
+
 void relocate(void) {
     uint64_t moved = stats(0).moved;
     OK(compact());

@@ -18,7 +18,10 @@ enum {
     UNKNOWN_ENTRY_POINT,
     NO_ROOM,
     UNIFIED_MEMORY,
-    DRIVER_ERROR
+    DRIVER_ERROR,
+    NO_CHECKPOINT,
+    MANAGED,
+    PROFILER
 };
 
 CUresult compact(void);
@@ -26,6 +29,8 @@ CUresult suspend(void);
 CUresult resume(void);
 /* Compacts, which must succeed and move something. */
 void relocate(void);
+/* Suspends with the driver's checkpoint, and skips the test where there is none. */
+void checkpoint(void);
 /* Whether a program can run from pages on the host. */
 bool has_host_pages(void);
 /* Needs the simulator: this process's pinned host memory and host-backed pages. */

@@ -3,7 +3,7 @@
 //! A column is one line here: its title, its turn to be dropped on a narrow terminal, and its cell.
 //! A figure that the [`Report`] does not have yet also needs a field there, which `gather.rs` fills in.
 
-use super::{Device, Group, GroupUse, Outsider, Process, Report, Waiter};
+use super::{Device, Group, GroupUse, Outsider, Process, Report, Turn, Waiter};
 use crate::table::{Field, Table, figure, text};
 use crate::words::{self, or_dash};
 use cuota_config::PoolMode;
@@ -70,7 +70,16 @@ const MOVABLE: &[Field<Process>] = &[
     (figure("RETURNED", 1), |it| it.relocation.returned_bytes.to_string()),
     (figure("PAUSES", 4), |it| it.relocation.pauses.to_string()),
     (figure("LONGEST", 5), |it| format!("{:.1} ms", it.relocation.longest_pause_seconds * 1e3)),
-    (text("CANNOT MOVE BECAUSE", 0), |it| or_dash(it.relocation.obstacle_reason.as_ref())),
+    (text("CANNOT MOVE BECAUSE", 0), |it| or_dash(it.relocation.obstacle_reason.as_ref().filter(|_| !it.checkpointed))),
+];
+
+#[rustfmt::skip]
+const TURNS: &[Field<Process>] = &[
+    (figure("PID", 0), |it| or_dash(it.who.pid)),
+    (text("GPU", 2), |it| it.at.label()),
+    (text("TURN", 0), |it| or_dash(it.turn.as_ref().map(turn))),
+    (figure("ON HOST", 1), |it| unless_zero(it.evicted_bytes)),
+    (text("COMMAND", 0), |it| words::command(&it.who.command).into()),
 ];
 
 #[rustfmt::skip]
@@ -102,9 +111,33 @@ fn duration(seconds: f64) -> String {
 
 fn state(process: &Process) -> &'static str {
     match process.evicted_bytes {
+        _ if process
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.state == "waiting") =>
+        {
+            "waiting"
+        }
         _ if process.suspended => "suspended",
         Bytes::ZERO => "running",
+        evicted if evicted == process.swapped_bytes => "swapping",
         _ => "evicted",
+    }
+}
+
+fn turn(turn: &Turn) -> String {
+    match turn.state {
+        "waiting" => format!(
+            "has waited {} for {}",
+            duration(turn.waited_seconds),
+            turn.needs_bytes
+        ),
+        "has-gpu" if turn.slice_left_seconds > 0.0 => format!(
+            "has the GPU for {} more",
+            duration(turn.slice_left_seconds.ceil())
+        ),
+        "has-gpu" => "has the GPU".into(),
+        state => state.replace('-', " "),
     }
 }
 
@@ -119,7 +152,7 @@ pub fn sections(report: &Report) -> Vec<(&'static str, Table)> {
     let waiting: Vec<_> = report.queue.iter().map(|job| &job.who.group).collect();
     let mut started = report.groups.clone();
     started.retain(|group| !waiting.iter().any(|path| group.name.ends_with(*path)));
-    let is_movable = |process: &&Process| process.pool == PoolMode::Movable;
+    let is_movable = |process: &&Process| process.pool == PoolMode::Movable || process.checkpointed;
     let movable = report.processes.iter().filter(is_movable);
     let has_framework = |it: &&Process| it.tensor_bytes.is_some() || it.framework_problem.is_some();
     let frameworks = report.processes.iter().filter(has_framework);
@@ -128,6 +161,13 @@ pub fn sections(report: &Report) -> Vec<(&'static str, Table)> {
         ("Processes", Table::of(PROCESSES, &report.processes)),
         ("Frameworks", Table::of(FRAMEWORKS, frameworks)),
         ("Movable memory", Table::of(MOVABLE, movable)),
+        (
+            "Turns",
+            Table::of(
+                TURNS,
+                report.processes.iter().filter(|it| it.turn.is_some()),
+            ),
+        ),
         ("Outside cuota", Table::of(OUTSIDE, &report.outside)),
         ("Queue", Table::of(QUEUE, &report.queue)),
     ];

@@ -149,6 +149,23 @@ impl Source {
             evicted_bytes: usage.evicted,
             evictable_bytes: usage.evictable,
             guarded_bytes: usage.guarded,
+            checkpointed: usage.checkpointed > Bytes::ZERO,
+            swapped_bytes: usage.swapped,
+            turn: usage.turn.takes_turns().then(|| super::Turn {
+                state: match usage.turn {
+                    turn if turn.ticket.is_some() => "waiting",
+                    _ if usage.suspended => "moved-out",
+                    turn if turn.is_idle() => "idle",
+                    _ => "has-gpu",
+                },
+                slice_left_seconds: usage
+                    .turn
+                    .slice
+                    .saturating_sub(usage.turn.used)
+                    .as_secs_f64(),
+                needs_bytes: usage.turn.needs,
+                waited_seconds: usage.turn.waited.as_secs_f64(),
+            }),
             relocation: Relocation {
                 moved_bytes: moves.moved,
                 returned_bytes: moves.returned,

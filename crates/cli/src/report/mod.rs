@@ -127,6 +127,21 @@ pub struct Process {
     pub evictable_bytes: Bytes,
     pub guarded_bytes: Bytes,
     pub relocation: Relocation,
+    /// Whether the driver's checkpoint holds all of its memory.
+    pub checkpointed: bool,
+    /// The part of `evicted_bytes` that is swap.
+    pub swapped_bytes: Bytes,
+    /// `None` unless it takes turns.
+    pub turn: Option<Turn>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Turn {
+    /// `has-gpu`, `idle`, `waiting` or `moved-out`.
+    pub state: &'static str,
+    pub slice_left_seconds: f64,
+    pub needs_bytes: Bytes,
+    pub waited_seconds: f64,
 }
 
 #[derive(Clone, Debug, Serialize)]

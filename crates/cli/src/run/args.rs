@@ -33,6 +33,12 @@ pub struct Args {
     /// The pool: native, movable or off
     #[arg(long)]
     pub(super) pool: Option<PoolMode>,
+    /// Take turns on the GPU with other such programs, when together they need more than it has
+    #[arg(long)]
+    pub(super) turns: bool,
+    /// Let this much go to host memory, past the limit or a full device; it is much slower there
+    #[arg(long, value_name = "SIZE", value_parser = swap_size)]
+    pub(super) swap: Option<Bytes>,
     /// At the end, print the peak use, the refusals and the driver calls saved
     #[arg(long)]
     pub(super) summary: bool,
@@ -219,6 +225,15 @@ fn name(typed: &str) -> std::result::Result<String, &'static str> {
         name if name.starts_with('@') => Err("an @ in front stands for another user"),
         name if name.contains(is_active) => Err("a name cannot hold control characters"),
         name => Ok(name.into()),
+    }
+}
+
+fn swap_size(typed: &str) -> std::result::Result<Bytes, String> {
+    match parse::size(typed).map_err(|bad| bad.to_string())? {
+        size if size > Bytes::ZERO && size < PAGE => {
+            Err("less than one page of 2 MiB; a size takes a unit, as in --swap 8GiB".into())
+        }
+        size => Ok(size),
     }
 }
 

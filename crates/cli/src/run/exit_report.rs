@@ -92,6 +92,12 @@ impl<'a> ExitReport<'a> {
             let driver_calls = words::count(history.driver_calls, "driver call");
             let saved = history.calls_served.saturating_sub(history.driver_calls);
             lines.push(format!("{peak}, {refusals}\n  {calls} to allocate or free took {driver_calls}: {saved} saved"));
+            if history.swap_peak > Bytes::ZERO {
+                lines.push(format!(
+                    "  up to {} more was in swap on the host, which cost speed",
+                    history.swap_peak
+                ));
+            }
             let need = history.need;
             if history.sufficient_limit() < history.peak {
                 lines.push(format!(
@@ -101,7 +107,9 @@ impl<'a> ExitReport<'a> {
             }
         }
         let histories = || self.totals.iter().map(|(_, history)| history);
-        let limit = histories().map(|it| it.sufficient_limit().0).max();
+        let limit = histories()
+            .map(|it| (it.sufficient_limit() + it.swap_peak).0)
+            .max();
         let limit_mib = limit.unwrap_or(0).div_ceil(Bytes::mib(1).0);
         // A framework that is refused drops its cache and tries again, which says nothing of its need.
         let has_recovered = |it: &History| self.status.success() && it.sufficient_limit() < it.peak;

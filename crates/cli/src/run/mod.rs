@@ -23,8 +23,9 @@ use crate::devices::{self, Device, Devices};
 use crate::error::{Error, Exit, Result};
 use crate::occupancy::IDLE_USE;
 use crate::{executable, history, library, output, words};
-use cuota_config::{DeviceInfo, GroupPath, Limit, Settings, printable};
+use cuota_config::{DeviceInfo, GroupPath, Limit, PoolMode, Settings, printable};
 use cuota_ledger::{Ending, Job};
+use cuota_policy::Bytes;
 use program::Program;
 use record::Record;
 use std::io::ErrorKind;
@@ -134,6 +135,11 @@ impl Args {
             command.env("CUOTA_GROUP_MAX", max.to_string());
         }
         command.envs(self.pool.map(|pool| ("CUOTA_POOL", pool.name())));
+        command.envs(self.turns.then_some(("CUOTA_TURNS", "1")));
+        command.envs(self.swap.map(|swap| ("CUOTA_SWAP_MAX", swap.0.to_string())));
+        if self.pool.is_none() && self.swap > Some(Bytes::ZERO) {
+            command.env("CUOTA_POOL", PoolMode::Movable.name());
+        }
         // The program may change directory before it reads a relative state folder.
         if let (Some(_), Some(folder)) = (std::env::var_os("CUOTA_STATE_DIR"), &settings.state_dir)
         {

@@ -6,11 +6,11 @@ use crate::file::{Config, Scope, Severity};
 use crate::hami::Hami;
 use crate::parse::BadValue;
 use crate::places::{Places, environment};
-use crate::table::{OTHER_VARIABLES, SETTINGS, Values};
+use crate::table::{OTHER_VARIABLES, PoolMode, SETTINGS, Values};
 use crate::text::{printable, quoted, suggestion};
 use crate::users::{self, ROOT, Uid};
 use crate::{Limit, command};
-use cuota_policy::DeviceId;
+use cuota_policy::{Bytes, DeviceId};
 use std::ops::{Deref, DerefMut};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -103,15 +103,32 @@ impl Settings {
         }
     }
 
-    /// Applies each source in turn, from the weakest to the strongest.
+    /// Turns and swap need the movable pool, so they make it the default.
     fn merge(
+        places: Places,
+        variables: &[(String, String)],
+        names: &[String],
+    ) -> (Self, Vec<String>) {
+        let (settings, errors) = Self::merge_over(PoolMode::default(), places, variables, names);
+        match settings.turns || settings.swap_max > Bytes::ZERO {
+            true => Self::merge_over(PoolMode::Movable, settings.places, variables, names),
+            false => (settings, errors),
+        }
+    }
+
+    /// Applies each source in turn, from the weakest to the strongest.
+    fn merge_over(
+        pool: PoolMode,
         places: Places,
         variables: &[(String, String)],
         names: &[String],
     ) -> (Self, Vec<String>) {
         let user = places.user_file.as_ref();
         let mut settings = Self {
-            values: Values::default(),
+            values: Values {
+                pool,
+                ..Values::default()
+            },
             warnings: Vec::new(),
             machine: Config::read(&places.machine_file, Scope::Machine),
             user: user.map_or_else(Config::default, |file| Config::read(file, Scope::User)),

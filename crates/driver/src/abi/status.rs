@@ -15,11 +15,13 @@ impl Status {
     pub const INVALID_VALUE: Self = Self(CUresult::CUDA_ERROR_INVALID_VALUE as u32);
     pub const OUT_OF_MEMORY: Self = Self(CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32);
     pub const NOT_INITIALIZED: Self = Self(CUresult::CUDA_ERROR_NOT_INITIALIZED as u32);
+    pub const DEINITIALIZED: Self = Self(CUresult::CUDA_ERROR_DEINITIALIZED as u32);
     pub const NO_DEVICE: Self = Self(CUresult::CUDA_ERROR_NO_DEVICE as u32);
     pub const INVALID_DEVICE: Self = Self(CUresult::CUDA_ERROR_INVALID_DEVICE as u32);
     pub const INVALID_CONTEXT: Self = Self(CUresult::CUDA_ERROR_INVALID_CONTEXT as u32);
     pub const OPERATING_SYSTEM: Self = Self(CUresult::CUDA_ERROR_OPERATING_SYSTEM as u32);
     pub const NOT_READY: Self = Self(CUresult::CUDA_ERROR_NOT_READY as u32);
+    pub const NOT_REGISTERED: Self = Self(CUresult::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED as u32);
     pub const NOT_SUPPORTED: Self = Self(CUresult::CUDA_ERROR_NOT_SUPPORTED as u32);
     pub const CAPTURE_UNSUPPORTED: Self =
         Self(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as u32);

@@ -17,6 +17,19 @@ static RESOLVED: [Slot; Entry::ALL.len()] = [const { Slot::empty() }; _];
 /// Set for a library once `NEXT` and `DIRECT` hold all that it has.
 static COMPLETE: [AtomicBool; 2] = [const { AtomicBool::new(false) }; _];
 
+static LOCKED: AtomicBool = AtomicBool::new(false);
+
+/// While the process is locked for a checkpoint, a driver call would block until somebody unlocks it.
+/// With this set, cuota's own calls fail with `NOT_READY` instead. None may be under way when it is set.
+pub fn set_locked(locked: bool) {
+    LOCKED.store(locked, Release);
+}
+
+#[inline]
+pub fn is_locked() -> bool {
+    LOCKED.load(Acquire)
+}
+
 crate::initial_exec!(unsafe fn forwarding() -> Cell<bool> = "cuota_forwarding");
 
 /// The calling thread's flag that is set during a call to the next library. Any call that is made
@@ -60,7 +73,7 @@ fn look_up(library: Library, interposer: fn(Entry) -> Option<Function>) {
         return;
     }
     for &entry in Entry::ALL.iter().filter(|entry| entry.library() == library) {
-        let direct = library.symbol(entry.row().symbol);
+        let direct = library.symbol(entry.c_symbol());
         DIRECT[entry as usize].set(direct);
         NEXT[entry as usize].set(direct.map(|direct| interposer(entry).unwrap_or(direct)));
     }
@@ -78,7 +91,7 @@ impl Entry {
     pub fn direct(self) -> Option<Function> {
         match COMPLETE[self.library() as usize].load(Acquire) {
             true => DIRECT[self as usize].get(),
-            false => self.library().symbol(self.row().symbol),
+            false => self.library().symbol(self.c_symbol()),
         }
     }
 
@@ -92,19 +105,34 @@ impl Entry {
 
     /// Another preloaded library's hook. Calls that cuota does not hook itself pass it by.
     fn interposer(self) -> Option<Function> {
-        let row = self.row();
-        row.is_hooked
-            .then(|| dl::next(row.symbol))?
+        (self.row().is_hooked)
+            .then(|| dl::next(self.c_symbol()))?
             .filter(|next| Library::at(next.addr().get()).is_none())
     }
 
     /// Calls the next library, or the driver itself if this call came from the next library.
+    /// cuota's own use of a `passed` call always goes to the driver.
     #[inline(always)]
     pub fn invoke(self, call: impl Fn(Function) -> Status) -> Status {
+        if is_locked() && self.blocks_while_locked() {
+            return Status::NOT_READY;
+        }
+        self.invoke_next(self.row().is_passed, call)
+    }
+
+    #[cold]
+    fn blocks_while_locked(self) -> bool {
+        self.library() == Library::Cuda && !self.symbol().starts_with("cuCheckpoint")
+    }
+
+    /// Makes the program's call of a `passed` entry point.
+    #[inline(always)]
+    pub fn invoke_next(self, skips_interposers: bool, call: impl Fn(Function) -> Status) -> Status {
         let nested = forwarding().replace(true);
-        let status = match self.next_if_known() {
+        let functions = if skips_interposers { &DIRECT } else { &NEXT };
+        let status = match functions[self as usize].get() {
             Some(function) if !nested => call(function),
-            _ => self.look_up_and_invoke(nested, &call),
+            _ => self.look_up_and_invoke(nested || skips_interposers, &call),
         };
         forwarding().set(nested);
         status
@@ -138,7 +166,7 @@ impl Entry {
         let Some(copy) = loaded.or_else(load) else {
             return no_library;
         };
-        let status = call_with(copy.symbol(self.row().symbol));
+        let status = call_with(copy.symbol(self.c_symbol()));
         // Some calls of CUDA succeed even in a driver that cannot start.
         let is_proof = library == Library::Nvml
             || matches!(self, Self::cuInit | Self::cuDeviceGetCount)

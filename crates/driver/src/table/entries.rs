@@ -5,6 +5,7 @@
 //! - A `hooked` handler runs once it has. Until then, and in a forked child, the call is passed on.
 //! - A `fast_path` row tries its first expression before its handler.
 //! - A `gated` call submits work that may touch device memory or hold up a stream. It only passes the gate.
+//! - A `passed` call needs nothing but a process that is not checkpointed. `untyped.rs` has most of them.
 //! - A `called` function has no hook.
 //!
 //! `#[safe]` makes a row's function in `real` a safe one. The handlers are only text in this crate:
@@ -14,7 +15,7 @@
 
 /// Passes the table to the macro `$expand`, as rows of `[safe] kind (arguments) [symbol version ...] {handler};`.
 #[macro_export]
-macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $expand
+macro_rules! entry_points { ($expand:ident) => { $crate::with_untyped! { $expand
     early {
         #[safe] cuInit 2000: (flags: u32) => |call| state::initialise(call);
         cuGetProcAddress 11030: (name: Ptr<c_char>, out: Ptr<usize>, version: i32, flags: u64)
@@ -73,6 +74,9 @@ macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $ex
         cuMemAllocPitch_v2 3020: (out: Ptr<u64>, pitch: Ptr<u64>, width: u64, height: u64, element: u32)
             => |call| direct::alloc_pitched(call, out, pitch, width, height);
         cuMemAllocManaged 6000: (out: Ptr<u64>, size: u64, flags: u32) => |call| direct::alloc_managed(call, out, size);
+
+        // UCX patches this one, which takes the first instructions that only a `hooked` export has.
+        cuMemFreeHost 2000: (addr: usize) => |call| call.forward();
 
         cuMemAllocAsync 11020, cuMemAllocAsync_ptsz 11020: (out: Ptr<u64>, size: u64, stream: CuStream)
             => |call| pools::alloc(call, out, size, None, stream);
@@ -275,42 +279,56 @@ macro_rules! entry_points { ($expand:ident) => { $crate::flatten_sections! { $ex
         }
     }
 
+    passed {
+        #[safe] cuDeviceGet 2000: (out: Ptr<i32>, ordinal: i32);
+        cuDeviceGetName 2000: (out: Ptr<u8>, size: i32, device: i32);
+        #[safe] cuCtxSetCurrent 4000: (context: CuContext);
+        #[safe] cuDriverGetVersion 2020: (out: Ptr<i32>);
+        #[safe] cuDeviceGetCount 2000: (out: Ptr<i32>);
+        #[safe] cuDeviceGetUuid 9020: (out: Ptr<[u8; 16]>, device: i32);
+        #[safe] cuDeviceGetUuid_v2 11040: (out: Ptr<[u8; 16]>, device: i32);
+        #[safe] cuDeviceGetAttribute 2000: (out: Ptr<i32>, attribute: u32, device: i32);
+        #[safe] cuDeviceGetGraphMemAttribute 11040: (device: i32, attribute: u32, out: Ptr<u64>);
+        #[safe] cuDevicePrimaryCtxGetState 7000: (device: i32, flags: Ptr<u32>, active: Ptr<i32>);
+        #[safe] cuCtxGetCurrent 4000: (out: Ptr<CuContext>);
+        #[safe] cuCtxGetDevice 2000: (out: Ptr<i32>);
+        #[safe] cuCtxGetLimit 3010: (out: Ptr<u64>, limit: u32);
+        #[safe] cuCtxGetFlags 7000: (out: Ptr<u32>);
+        #[safe] cuCtxSetFlags 12010: (flags: u32);
+        #[safe] cuCtxPushCurrent_v2 4000: (context: CuContext);
+        #[safe] cuCtxPopCurrent_v2 4000: (out: Ptr<CuContext>);
+        #[safe] cuCtxSynchronize 2000: ();
+        #[safe] cuCtxRecordEvent 12050: (context: CuContext, event: CuEvent);
+        #[safe] cuEventCreate 2000: (out: Ptr<CuEvent>, flags: u32);
+        #[safe] cuEventRecord 2000: (event: CuEvent, stream: CuStream);
+        #[safe] cuEventQuery 2000: (event: CuEvent);
+        cuEventDestroy_v2 4000: (event: CuEvent);
+        #[safe] cuStreamSynchronize 2000: (stream: CuStream);
+        #[safe] cuStreamGetCtx 9020: (stream: CuStream, out: Ptr<CuContext>);
+        #[safe] cuStreamIsCapturing 10000: (stream: CuStream, out: Ptr<u32>);
+        #[safe] cuThreadExchangeStreamCaptureMode 10010: (mode: Ptr<u32>);
+        #[safe] cuMemPoolGetAttribute 11020: (pool: CuPool, attribute: u32, out: Ptr<u64>);
+        #[safe] cuMemAddressReserve 10020: (out: Ptr<u64>, size: u64, alignment: u64, hint: u64, flags: u64);
+        #[safe] cuMemAddressFree 10020: (addr: u64, size: u64);
+        #[safe] cuMemGetAllocationGranularity 10020: (out: Ptr<u64>, properties: Ptr<AllocationProperties>, option: u32);
+        cuGraphGetNodes 10000: (graph: CuGraph, out: Ptr<CuGraphNode>, count: Ptr<u64>);
+        #[safe] cuGraphNodeGetType 10000: (node: CuGraphNode, out: Ptr<u32>);
+        #[safe] cuGraphChildGraphNodeGetGraph 10000: (node: CuGraphNode, out: Ptr<CuGraph>);
+        #[safe] cuGraphMemAllocNodeGetParams 11040: (node: CuGraphNode, out: Ptr<AllocationNode>);
+        cuMemHostRegister_v2 6050: (addr: u64, size: u64, flags: u32);
+        cuMemHostUnregister 4000: (addr: u64);
+        #[safe] cuCheckpointProcessGetState 12080: (pid: i32, out: Ptr<u32>);
+        #[safe] cuCheckpointProcessLock 12080: (pid: i32, arguments: Ptr<CheckpointArguments>);
+        #[safe] cuCheckpointProcessCheckpoint 12080: (pid: i32, arguments: Ptr<CheckpointArguments>);
+        #[safe] cuCheckpointProcessRestore 12080: (pid: i32, arguments: Ptr<CheckpointArguments>);
+        #[safe] cuCheckpointProcessUnlock 12080: (pid: i32, arguments: Ptr<CheckpointArguments>);
+        cuIpcOpenEventHandle 4010: (out: usize, handle: IpcHandle);
+        cuParamSetf 2000: (function: Handle, offset: i32, value: f32);
+        cuTexRefSetMipmapLevelBias 5000: (texture: Handle, bias: f32);
+        cuTexRefSetMipmapLevelClamp 5000: (texture: Handle, least: f32, most: f32);
+    }
+
     called {
-        #[safe] cuDeviceGet (out: Ptr<i32>, ordinal: i32);
-        cuDeviceGetName (out: Ptr<u8>, size: i32, device: i32);
-        #[safe] cuCtxSetCurrent (context: CuContext);
-        #[safe] cuDriverGetVersion (out: Ptr<i32>);
-        #[safe] cuDeviceGetCount (out: Ptr<i32>);
-        #[safe] cuDeviceGetUuid (out: Ptr<[u8; 16]>, device: i32);
-        #[safe] cuDeviceGetUuid_v2 (out: Ptr<[u8; 16]>, device: i32);
-        #[safe] cuDeviceGetAttribute (out: Ptr<i32>, attribute: u32, device: i32);
-        #[safe] cuDeviceGetGraphMemAttribute (device: i32, attribute: u32, out: Ptr<u64>);
-        #[safe] cuDevicePrimaryCtxGetState (device: i32, flags: Ptr<u32>, active: Ptr<i32>);
-        #[safe] cuCtxGetCurrent (out: Ptr<CuContext>);
-        #[safe] cuCtxGetDevice (out: Ptr<i32>);
-        #[safe] cuCtxGetLimit (out: Ptr<u64>, limit: u32);
-        #[safe] cuCtxGetFlags (out: Ptr<u32>);
-        #[safe] cuCtxSetFlags (flags: u32);
-        #[safe] cuCtxPushCurrent_v2 (context: CuContext);
-        #[safe] cuCtxPopCurrent_v2 (out: Ptr<CuContext>);
-        #[safe] cuCtxSynchronize ();
-        #[safe] cuCtxRecordEvent (context: CuContext, event: CuEvent);
-        #[safe] cuEventCreate (out: Ptr<CuEvent>, flags: u32);
-        #[safe] cuEventRecord (event: CuEvent, stream: CuStream);
-        #[safe] cuEventQuery (event: CuEvent);
-        cuEventDestroy_v2 (event: CuEvent);
-        #[safe] cuStreamSynchronize (stream: CuStream);
-        #[safe] cuStreamGetCtx (stream: CuStream, out: Ptr<CuContext>);
-        #[safe] cuStreamIsCapturing (stream: CuStream, out: Ptr<u32>);
-        #[safe] cuThreadExchangeStreamCaptureMode (mode: Ptr<u32>);
-        #[safe] cuMemPoolGetAttribute (pool: CuPool, attribute: u32, out: Ptr<u64>);
-        #[safe] cuMemAddressReserve (out: Ptr<u64>, size: u64, alignment: u64, hint: u64, flags: u64);
-        #[safe] cuMemAddressFree (addr: u64, size: u64);
-        #[safe] cuMemGetAllocationGranularity (out: Ptr<u64>, properties: Ptr<AllocationProperties>, option: u32);
-        cuGraphGetNodes (graph: CuGraph, out: Ptr<CuGraphNode>, count: Ptr<u64>);
-        #[safe] cuGraphNodeGetType (node: CuGraphNode, out: Ptr<u32>);
-        #[safe] cuGraphChildGraphNodeGetGraph (node: CuGraphNode, out: Ptr<CuGraph>);
-        #[safe] cuGraphMemAllocNodeGetParams (node: CuGraphNode, out: Ptr<AllocationNode>);
         #[safe] nvmlInit_v2 ();
         nvmlSystemGetDriverVersion (out: Ptr<u8>, size: u32);
         nvmlDeviceGetHandleByUUID (uuid: Ptr<u8>, out: Ptr<NvmlDevice>);
@@ -332,13 +350,17 @@ macro_rules! flatten_sections {
         hooked { $($(#[$safe:ident])? $($hooked:ident $since:literal),+ : $arguments:tt => $handler:expr;)* }
         fast_path { $($(#[$fast_safe:ident])? $($fast:ident $fast_since:literal),+ : $fast_arguments:tt => $attempt:expr, $fallback:expr;)* }
         gated { $(($($word:ident),*) { $($gated:ident $gated_since:literal,)+ })* }
+        passed { $($(#[$passed_safe:ident])? $passed:ident $passed_since:literal : $passed_arguments:tt;)* }
         called { $($(#[$called_safe:ident])? $called:ident $called_arguments:tt;)* }
+        untyped { $(($($untyped_word:ident),*) { $($untyped:ident $untyped_since:literal,)+ })* }
     ) => {
         $expand! {
             $([$($early_safe)?] early $early_arguments [$($early $early_since)+] { $early_handler };)*
             $([$($safe)?] hooked $arguments [$($hooked $since)+] { $handler };)*
             $([$($fast_safe)?] fast_path $fast_arguments [$($fast $fast_since)+] { $attempt, $fallback };)*
             $([] gated ($($word: usize),*) [$($gated $gated_since)+] {};)*
+            $([$($passed_safe)?] passed $passed_arguments [$passed $passed_since] {};)*
+            $([] untyped ($($untyped_word: usize),*) [$($untyped $untyped_since)+] {};)*
             $([$($called_safe)?] called $called_arguments [$called 0] {};)*
         }
     };

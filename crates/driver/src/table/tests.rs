@@ -54,10 +54,11 @@ fn size_of_argument(argument: &str) -> usize {
     let words: Vec<&str> = argument.split_whitespace().collect();
     match words[0].trim_end_matches("_v1") {
         _ if argument.contains('*') || argument.contains("long long") => 8,
-        "CUipcMemHandle" => 64,
+        "CUipcMemHandle" | "CUipcEventHandle" => 64,
         "CUdeviceptr" if words[0].ends_with("_v1") => 4,
         "unsigned" | "int" | "CUdevice" | "VdpDevice" | "CUlimit" | "CUlogicalEndpointId" => 4,
-        "float" | "double" => panic!("{argument} is not passed in an integer register"),
+        "float" => 4,
+        "double" => panic!("{argument} is not passed in an integer register"),
         other
             if ["_attribute", "Type", "Mode", "_flags"]
                 .iter()
@@ -75,7 +76,9 @@ fn assert_matches(entry: Entry, declared: &[String]) {
     for (size, argument) in ours.iter().zip(declared) {
         let expected = size_of_argument(argument);
         assert!(
-            *size == expected || (*size == 0 && expected <= 8),
+            *size == expected
+                || (*size == 0 && expected <= 8 && !argument.starts_with("float ")
+                    || *size == 0 && argument.contains('*')),
             "{entry:?}: {argument}"
         );
     }
@@ -89,11 +92,13 @@ fn every_entry_point_in_the_headers_is_classified_exactly_once() {
         .collect();
     let hooked = Entry::hooks().filter(|entry| entry.library() == Library::Cuda);
     let hooked: BTreeSet<&str> = hooked.map(Entry::name).collect();
-    let passed: BTreeSet<&str> = PASSED.split_whitespace().collect();
     let unclassified: Vec<_> = names.iter().filter(|name| !is_known(name)).collect();
     assert_eq!(unclassified, [""; 0]);
-    assert_eq!(hooked.intersection(&passed).count(), 0);
-    assert_eq!(hooked.len() + passed.len(), names.len());
+    assert_eq!(hooked.len(), names.len());
+    for name in hooked {
+        let kinds = Entry::named(name).map(|entry| entry.row().is_passed);
+        assert_eq!(kinds.collect::<BTreeSet<_>>().len(), 1, "{name}");
+    }
 }
 
 /// The runtime looks them all up as it starts, so one unknown name would stop relocation in every program.
@@ -121,12 +126,16 @@ fn nothing_that_copies_fills_or_launches_is_passed_untouched() {
         "^cu(Memcpy|Memset|Launch|GraphLaunch|Stream(Wait|Write)Value|StreamBegin)|BatchAsync$",
     )
     .unwrap();
-    assert_eq!(
-        PASSED
-            .split_whitespace()
-            .find(|name| submits.is_match(name)),
-        None
-    );
+    let mut passed = Entry::hooks().filter(|entry| entry.row().is_passed);
+    assert_eq!(passed.find(|entry| submits.is_match(entry.name())), None);
+}
+
+#[test]
+fn every_hazard_names_an_entry_point() {
+    for (start, hazard) in HAZARDS {
+        let entry = Entry::hooks().find(|entry| entry.symbol().starts_with(start));
+        assert_eq!(entry.unwrap().row().hazard, Some(hazard), "{start}");
+    }
 }
 
 #[test]
@@ -151,7 +160,15 @@ fn every_abi_of_a_hooked_name_resolves_to_a_hook_with_its_signature() {
 
 #[test]
 fn every_symbol_is_one_that_the_headers_declare() {
-    let text = ["cuda.h", "cudaGL.h", "cudaVDPAU.h"].map(header).concat();
+    let text = [
+        "cuda.h",
+        "cudaGL.h",
+        "cudaEGL.h",
+        "cudaVDPAU.h",
+        "cudaProfilerTypedefs.h",
+    ]
+    .map(header)
+    .concat();
     let identifiers: BTreeSet<&str> = text
         .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
         .collect();
@@ -163,27 +180,13 @@ fn every_symbol_is_one_that_the_headers_declare() {
             .symbol()
             .trim_end_matches("_ptsz")
             .trim_end_matches("_ptds");
-        assert!(identifiers.contains(plain), "{entry:?}");
-    }
-}
-
-#[test]
-fn what_is_only_called_has_the_signature_of_its_abi() {
-    let all = declared();
-    for entry in Entry::ALL
-        .iter()
-        .filter(|entry| entry.library() == Library::Cuda && !entry.row().is_hooked)
-    {
-        let mut abis: Vec<&Declared> = all
-            .iter()
-            .filter(|abi| abi.name == entry.name() && !abi.per_thread)
-            .collect();
-        abis.sort_by_key(|abi| abi.since);
-        let number = entry
-            .symbol()
-            .rsplit_once("_v")
-            .map_or(1, |(_, number)| number.parse().unwrap());
-        assert_matches(*entry, &abis[number - 1].arguments);
+        // The profiler's own header is in another package.
+        let is_declared = |name: &str| identifiers.contains(name);
+        assert!(
+            is_declared(plain)
+                || plain.starts_with("cuProfiler") && is_declared(&format!("PFN_{plain}_v4000")),
+            "{entry:?}"
+        );
     }
 }
 

@@ -5,6 +5,7 @@ use crate::arenas::SlabsGuard;
 use crate::driver::Driver;
 use crate::gate::Thread;
 use crate::pool::{Allocated, FreeMode, Freed};
+use crate::report::Report;
 use crate::span_map::{ARENAS, Owner};
 use cuota_policy::alloc::classes::{Class, LARGEST_SLOT};
 use cuota_policy::alloc::{Block, Span};
@@ -32,6 +33,28 @@ impl<D: Driver> Heap<D> {
         thread.last_pool.store(id.0, Relaxed);
         let pool = self.pool(id.0).or_else(|| self.create_pool(thread, id.0));
         pool.map_or(Ok(None), |pool| pool.alloc(thread, size))
+    }
+
+    /// As `alloc`, and a movable pool puts on the host what the device has no room for. All the pools of
+    /// `device` together have at most `swap` there.
+    pub fn alloc_with_swap(
+        &self,
+        thread: &Thread,
+        id: PoolId,
+        device: u32,
+        size: Bytes,
+        swap: Bytes,
+    ) -> Allocated<D> {
+        let mut of_others = Report::default();
+        let pools = self.pools(Some(device));
+        let others = pools
+            .iter()
+            .filter(|pool| pool.blocks().context.index != id.0);
+        others.for_each(|pool| pool.report(&mut of_others));
+        thread.swap_bytes.store((swap - of_others.away).0, Relaxed);
+        let allocated = self.alloc(thread, id, size);
+        thread.swap_bytes.store(0, Relaxed);
+        allocated
     }
 
     /// Frees an unmarked slot of the context `current`, which is not zero. `None` leaves it to `free`.

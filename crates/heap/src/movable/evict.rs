@@ -21,14 +21,29 @@ impl<D: Driver> Pager<'_, D> {
         released.err().is_none_or(|error| D::is_shortage(&error))
     }
 
-    /// Moves one page to the host. False if none is left on the device.
-    pub fn evict_page(&mut self, closed: &Closed) -> Result<bool, Obstacle> {
+    /// Moves one page to the host, where it stays mapped if it can and `to_buffer` is false. False if none
+    /// is left on the device. A page with more than `most` in use stays.
+    pub fn evict_page(
+        &mut self,
+        closed: &Closed,
+        to_buffer: bool,
+        most: Bytes,
+    ) -> Result<bool, Obstacle> {
         self.check_stop()?;
+        if most < Bytes::MAX
+            && self
+                .pool
+                .table()
+                .next_move_to_host()
+                .is_some_and(|plan| plan.copied() > most)
+        {
+            return Err(Obstacle::NoRoom);
+        }
         let Some(plan) = self.pool.table().detach(Movable::next_move_to_host) else {
             let all_moved = self.pool.table().guarded() == Bytes::ZERO;
             return all_moved.then_some(false).ok_or(Obstacle::Guarded);
         };
-        let place = match self.has_host_pages() {
+        let place = match !to_buffer && self.has_host_pages() {
             true => Place::Host,
             false => Place::Buffer,
         };
@@ -53,6 +68,35 @@ impl<D: Driver> Pager<'_, D> {
             self.run(closed, plan, Place::Device)?;
             progress();
             self.check_stop()?;
+        }
+        Ok(())
+    }
+
+    /// Moves host-backed pages to the device until the next would take `moved` past `most`.
+    pub fn restore_up_to(&mut self, closed: &Closed, most: Bytes) -> Result<(), Obstacle> {
+        let pool = self.pool;
+        loop {
+            let next = |table: &Movable| {
+                table
+                    .next_move_to_device()
+                    .filter(|plan| self.moved + plan.copied() <= most)
+            };
+            let Some(plan) = pool.table().detach(next) else {
+                return Ok(());
+            };
+            self.run(closed, plan, Place::Device)?;
+            self.check_stop()?;
+        }
+    }
+
+    /// Moves the pages that are in buffers to host-backed pages, from which the program can run.
+    pub fn map_buffers(&mut self, closed: &Closed) -> Result<(), Obstacle> {
+        let pool = self.pool;
+        self.release_pending();
+        while self.has_host_pages()
+            && let Some(plan) = { pool.table().detach(Movable::next_move_from_buffer) }
+        {
+            self.run(closed, plan, Place::Host)?;
         }
         Ok(())
     }

@@ -5,15 +5,17 @@ use crate::driver::Driver;
 use crate::gate::Thread;
 use crate::pause::{Pause, Timeout};
 use cuota_policy::Bytes;
-use cuota_policy::alloc::Trim;
 use cuota_policy::alloc::movable::{Granules, Place, bytes_of};
 use cuota_policy::alloc::paging::Step;
 use cuota_policy::alloc::relocation::Occasion;
+use cuota_policy::alloc::{GRANULE, Trim};
+use std::sync::atomic::Ordering::Relaxed;
 
 impl<D: Driver> Pager<'_, D> {
     /// Puts memory behind `range`. False if the pool cannot be changed just now.
     pub(super) fn back(&mut self, thread: &Thread, range: &Granules) -> Result<bool, D::Error> {
         let (pool, shared) = (self.pool, &self.pool.blocks.shared);
+        self.swap = Bytes(thread.swap_bytes.load(Relaxed));
         // Asking for the room can take a driver call, so first see whether any answer would matter.
         let no_room = Occasion::Growth { room: Bytes::ZERO };
         let could_compact = pool.table().trigger(no_room, None).is_some();
@@ -61,6 +63,9 @@ impl<D: Driver> Pager<'_, D> {
             Step::Create { mut wanted, needed } => {
                 // Charging all at once keeps a request that cannot be met from taking others' room meanwhile.
                 let missing = self.pool.table().unbacked(range);
+                if let Some(loose) = self.overflow(&needed, missing)? {
+                    return self.map_and_insert(loose);
+                }
                 self.raise_credit(missing)?;
                 let loose = loop {
                     match self.create(wanted.clone(), Place::Device) {
@@ -79,6 +84,34 @@ impl<D: Driver> Pager<'_, D> {
             }
         }
         Ok(())
+    }
+
+    /// The next page under `needed`, if `missing` fits only with the swap. The device is filled first.
+    fn overflow(
+        &mut self,
+        needed: &Granules,
+        missing: Bytes,
+    ) -> Result<Option<LoosePage>, D::Error> {
+        if self.swap == Bytes::ZERO {
+            return Ok(None);
+        }
+        let granules = |bytes: Bytes| (bytes.0 / GRANULE.0).min(u32::MAX.into()) as u32;
+        let on_device = granules(self.driver.room(self.context()) + self.credit);
+        let on_host = granules(self.swap - self.pool.table().evicted());
+        if granules(missing) > on_device.saturating_add(on_host) {
+            return Ok(None);
+        }
+        let first = |count: u32| needed.start..needed.start + count.min(needed.len() as u32);
+        if on_device > 0 {
+            match self.create(first(on_device), Place::Device) {
+                Err(error) if D::is_shortage(&error) && on_host > 0 => {}
+                created => return created.map(Some),
+            }
+        }
+        // A page comes to the device whole or not at all, so these are kept small.
+        let largest = self.pool.table().page_size().max(8);
+        self.create(first(on_host.min(largest)), Place::Host)
+            .map(Some)
     }
 
     fn map_and_insert(&mut self, mut loose: LoosePage) -> Result<(), D::Error> {

@@ -22,6 +22,8 @@ pub struct Pager<'a, D: Driver> {
     pub(super) credit_limit: Bytes,
     /// Pages that were created ahead of their use.
     pub(super) stock: Vec<LoosePage>,
+    /// If the pool may overflow to the host as it grows: the most that it may have there.
+    pub(super) swap: Bytes,
     /// The bytes that this operation has moved.
     pub moved: Bytes,
 }
@@ -34,6 +36,7 @@ impl<'a, D: Driver> Pager<'a, D> {
             credit: Bytes::ZERO,
             credit_limit: Bytes::ZERO,
             stock: Vec::new(),
+            swap: Bytes::ZERO,
             moved: Bytes::ZERO,
         }
     }
@@ -137,7 +140,7 @@ impl<'a, D: Driver> Pager<'a, D> {
     }
 
     /// Tries the pool's pending releases again. The device is idle.
-    pub(super) fn release_pending(&mut self) -> Bytes {
+    pub fn release_pending(&mut self) -> Bytes {
         let pending = std::mem::take(&mut *self.pool.pending.lock());
         self.release(pending)
     }

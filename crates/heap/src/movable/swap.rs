@@ -110,7 +110,7 @@ impl<D: Driver> Pager<'_, D> {
 }
 
 /// Where `part` starts in a page that is mapped at `at`.
-fn copy_addr(page: &Page, at: DeviceAddr, part: &Granules) -> CopyAddr {
+pub(super) fn copy_addr(page: &Page, at: DeviceAddr, part: &Granules) -> CopyAddr {
     let (handle, offset) = (page.handle, bytes_of(&(page.granules.start..part.start)));
     match page.place {
         Place::Buffer => CopyAddr::Buffer { handle, offset },

@@ -109,6 +109,7 @@ impl Program {
             drop(pass);
             match blocker {
                 Blocker::FailedRelocation => _ = self.movable().repair(thread, LONG),
+                Blocker::Checkpointed => unreachable!("only the library takes checkpoints"),
                 Blocker::Suspended => _ = self.movable().restore(thread, LONG, || ()),
             }
         }

@@ -10,7 +10,7 @@ pub use usage::{Relocation, ShortName, Usage};
 
 use crate::os::process::ProcessId;
 use cuota_config::{GroupKey, GroupPath, Limit, Uid};
-use cuota_policy::{Bytes, DeviceId, providers::Need};
+use cuota_policy::{Bytes, DeviceId, providers::Need, turns::Ticket};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// A random number that stands for one member for its whole life.
@@ -44,6 +44,8 @@ pub struct Account {
     pub ticket: u64,
     /// The part of `held` that the driver has not given yet, and that no peak may count.
     pub unconfirmed: Bytes,
+    /// `unconfirmed` is for the driver's restore of a checkpoint, which must not find the device full.
+    pub is_restoring: bool,
 }
 
 /// Who a member is.
@@ -117,6 +119,8 @@ pub struct HistoryRecord {
     pub need: Need,
     /// What its writers held, summed over time.
     pub mib_ms: u64,
+    /// The most that a member had in swap.
+    pub swap_peak: Bytes,
 }
 
 /// What a member saw of one of the groups that it is in.
@@ -141,6 +145,12 @@ pub enum Request {
     Evict {
         device: DeviceId,
         bytes: Bytes,
+    },
+    /// Make this much room for the turn-taker with this ticket. A member refuses unless that one's turn has come.
+    GiveWay {
+        device: DeviceId,
+        bytes: Bytes,
+        ticket: Ticket,
     },
 }
 

@@ -3,7 +3,7 @@
 
 use cuota_config::PoolMode;
 use cuota_policy::providers::{CacheUse, Need};
-use cuota_policy::{Bytes, pressure::Pressure};
+use cuota_policy::{Bytes, pressure::Pressure, turns::Turn};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 
@@ -46,6 +46,14 @@ pub struct Usage {
     pub need: Need,
     /// Names a framework whose cache cannot be asked for.
     pub framework_problem: ShortName,
+    /// The part of `evicted` that the driver's checkpoint holds.
+    pub checkpointed: Bytes,
+    /// Why the last checkpoint that was asked for could not be taken, as `stuck_reason` has it.
+    pub checkpoint_obstacle: u32,
+    /// The part of `evicted` that stands in for device memory under `CUOTA_SWAP_MAX`.
+    pub swapped: Bytes,
+    /// Only `Member::publish_turn` changes it.
+    pub turn: Turn,
 }
 
 impl Usage {

@@ -84,6 +84,25 @@ impl Member {
         });
     }
 
+    /// Says whether the driver must be able to give all that this account has been charged and not yet given.
+    pub fn mark_restoring(&self, id: AccountId, is_restoring: bool) {
+        self.with(id, |inner, _| {
+            inner.update(id, |account| account.is_restoring = is_restoring)
+        });
+    }
+
+    /// What the other processes have been charged and not yet given, and whether one of them is restoring.
+    /// It goes by the last look at their accounts, such as a charge takes.
+    pub fn incoming(&self, id: AccountId) -> (Bytes, bool) {
+        let sum = self.with(id, |inner, device| {
+            let others = inner.replica.process_accounts_on(device.id);
+            others.fold((Bytes::ZERO, false), |(bytes, any), account| {
+                (bytes + account.unconfirmed, any || account.is_restoring)
+            })
+        });
+        sum.unwrap_or_default()
+    }
+
     /// For memory that the driver has already taken. It may put a group over its limit.
     pub fn force(&self, id: AccountId, bytes: Bytes) {
         if bytes > Bytes::ZERO {

@@ -98,7 +98,12 @@ impl HistoryWriter {
     pub fn count_calls(&mut self, registration: &Registration, earlier: &Usage, now: &Usage) {
         let served = now.calls_served.saturating_sub(earlier.calls_served);
         let driver = now.driver_calls.saturating_sub(earlier.driver_calls);
-        if served > 0 || driver > 0 || now.need != earlier.need {
+        if served > 0
+            || driver > 0
+            || now.need != earlier.need
+            || now.swapped > self.record.swap_peak
+        {
+            self.record.swap_peak = self.record.swap_peak.max(now.swapped);
             self.published = (now.need, now.peak);
             self.update_need(now.peak);
             self.record.calls_served = self.record.calls_served.saturating_add(served);

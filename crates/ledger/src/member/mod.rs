@@ -7,9 +7,11 @@ mod reclaim;
 mod registration;
 mod run;
 mod serve;
+mod turns;
 mod waker;
 
 pub use serve::Requests;
+pub use turns::AskedToGiveWay;
 
 use crate::error::{LedgerError, Result};
 use crate::format::{MemberId, Replies, Usage, UsageRecord};
@@ -243,6 +245,8 @@ impl Member {
     pub fn publish(&self, id: AccountId, usage: &Usage) {
         self.with(id, |inner, _| {
             let figures = &mut inner.figures[id.0];
+            let turn = figures.published.usage.turn;
+            let usage = &Usage { turn, ..*usage };
             let earlier = std::mem::replace(&mut figures.published.usage, *usage);
             if earlier == *usage {
                 return;

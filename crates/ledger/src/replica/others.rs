@@ -143,6 +143,12 @@ impl Replica {
         entries.filter_map(|entry| Some((entry, self.account_of(entry)?)))
     }
 
+    /// As `accounts_on`, without those of jobs, which hold no memory.
+    pub fn process_accounts_on(&self, device: DeviceId) -> impl Iterator<Item = &Account> {
+        let processes = self.accounts_on(device).filter(|(entry, _)| !entry.is_job);
+        processes.map(|(_, account)| account)
+    }
+
     /// Every account but this process's own.
     pub fn others(&self) -> impl Iterator<Item = OtherAccount<'_>> {
         self.layout.entries.iter().filter_map(|entry| {

@@ -77,6 +77,8 @@ pub struct History {
     pub need: Need,
     /// Memory held, summed over time.
     pub mib_ms: u64,
+    /// The most that one member had in swap.
+    pub swap_peak: Bytes,
 }
 
 #[derive(Clone, Debug)]
@@ -203,6 +205,7 @@ impl History {
 
     /// `level` is the group's `is_owned` and `depth`.
     fn add(&mut self, record: &HistoryRecord, level: (bool, u8)) {
+        self.swap_peak = self.swap_peak.max(record.swap_peak);
         self.refusals = self.refusals.saturating_add(record.refusals);
         self.mib_ms = self.mib_ms.saturating_add(record.mib_ms);
         self.calls_served = self.calls_served.saturating_add(record.calls_served);

@@ -132,6 +132,18 @@ impl Movable {
         self.move_of(evicted.map(|page| page.granules.start).min()?)
     }
 
+    /// A move of the first page that is in a host buffer.
+    pub fn next_move_from_buffer(&self) -> Option<Move> {
+        let buffers = self.pages().filter(|page| page.place == Place::Buffer);
+        self.move_of(buffers.map(|page| page.granules.start).min()?)
+    }
+
+    /// The part of `evicted_in_use` that is in host buffers.
+    pub fn buffered_in_use(&self) -> Bytes {
+        let buffers = self.unguarded(Place::Buffer);
+        buffers.map(|entry| bytes_of(&(0..entry.used))).sum()
+    }
+
     /// The device pages that bringing everything back would need.
     pub fn targets_on_device(&self) -> Vec<Granules> {
         let moves = self.evicted_pages().map(|it| self.move_live_parts(it));

@@ -12,7 +12,7 @@ use std::{io, mem, path::Path, sync::LazyLock};
 
 const SLOTS: usize = 4096;
 /// The number changes with the layout of `Accounts`.
-const FILE_NAME: &str = "accounts-1";
+const FILE_NAME: &str = "accounts-2";
 
 /// A count of changes above 44 bits of bytes, so that a reader can tell that nothing changed under it.
 #[repr(transparent)]
@@ -52,6 +52,8 @@ pub struct Accounts {
     lives: [Life; SLOTS],
     used: [[Record; SLOTS]; PLACES],
     details: [Details; SLOTS],
+    /// Until when each device's link is busy, in each direction.
+    pub(crate) links: [[AtomicU64; 2]; PLACES],
     pub(crate) shares: Shares,
 }
 

@@ -3,6 +3,7 @@
 pub mod abi;
 pub mod accounts;
 pub mod identity;
+pub mod link;
 pub mod liveness;
 pub mod mapping;
 mod profile;

@@ -18,6 +18,8 @@ pub struct Settings {
     pub event_lag: Duration,
     pub reserved: u64,
     pub host_memory: u64,
+    /// Bytes a second in each direction, or 0 if copies take no time of their own.
+    pub link_speed: u64,
     pub vmm: bool,
     pub host_vmm: bool,
     pub numa_denied: bool,
@@ -73,6 +75,7 @@ fn read() -> Settings {
         event_lag: Duration::from_micros(variable("CUSIM_EVENT_LAG_US", "20", number).unwrap_or(0)),
         reserved: size("CUSIM_RESERVED", 0),
         host_memory: size("CUSIM_HOST_MEMORY", 64 << 30),
+        link_speed: size("CUSIM_LINK_SPEED", 0),
         vmm: switch("CUSIM_VMM", true),
         host_vmm: switch("CUSIM_HOST_VMM", true),
         numa_denied: switch("CUSIM_NUMA_DENIED", false),

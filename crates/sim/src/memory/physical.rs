@@ -111,6 +111,11 @@ impl Memory {
         self.charge.place
     }
 
+    /// Whether it has been exported or imported.
+    pub fn is_shared(&self) -> bool {
+        self.name.get().is_some()
+    }
+
     fn adopt(&self, mapping: Mapping) {
         self.address.set(mapping.address());
         self.mapping.replace(Some(mapping));

@@ -70,6 +70,11 @@ impl Vmm {
         }))
     }
 
+    pub fn has_shared_handles(&self) -> bool {
+        let mut handles = self.handles.values();
+        handles.any(|(allocation, _)| allocation.memory.is_shared())
+    }
+
     /// Base and size.
     pub fn reservation_around(&self, address: u64) -> Option<(u64, u64)> {
         let (_, span) = self.reservations.range(..=address).next_back()?;

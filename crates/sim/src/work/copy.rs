@@ -5,6 +5,8 @@ mod api;
 use super::operation::{Bytes, Extent, Side, Work};
 use crate::memory::{region::Region, space};
 use crate::prelude::*;
+use cuota_sim_machine::link::{self, Direction};
+use std::time::Instant;
 
 const SYNC_MEMOPS_FLAG: u32 = 0x80;
 
@@ -202,6 +204,24 @@ impl State {
         Side::packed(Bytes::Staged(bytes.into()), extent)
     }
 
+    /// When a copy between a device and the host will have arrived, if the link has a speed.
+    fn book_link(&self, work: &Work) -> Option<Instant> {
+        let (Work::Copy { to, from, extent }, 1..) = (work, settings().link_speed) else {
+            return None;
+        };
+        let place = |side: &Side| match side.bytes {
+            Bytes::Known(address) => self.regions.around(address).map_or(HOST, Region::place),
+            Bytes::Pageable(_) | Bytes::Staged(_) => HOST,
+        };
+        let bytes = extent.iter().product();
+        match (place(from), place(to)) {
+            (HOST, HOST) => None,
+            (HOST, device) => link::book(device, Direction::ToDevice, bytes),
+            (device, HOST) => link::book(device, Direction::ToHost, bytes),
+            _ => None,
+        }
+    }
+
     /// Whether a call that is not `Async` waits for this work.
     fn is_synchronous(&self, work: &Work) -> bool {
         let mut regions = work
@@ -264,7 +284,11 @@ impl Driver {
         {
             *from = self.stage(from, *extent);
         }
+        let arrival = self.book_link(&work);
         self.enqueue(stream, work, Vec::new());
+        if let Some(arrival) = arrival {
+            self.enqueue(stream, Work::InTransit(arrival), Vec::new());
+        }
         if waits {
             self.wait_for_stream(stream);
         }

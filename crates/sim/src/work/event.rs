@@ -92,11 +92,14 @@ entries! { locked:
     }
 
     [cuIpcGetEventHandle 4010] fn(driver, out: Out<EventHandle>, event: Handle) {
-        out.set(driver.event(event)?.shared.as_ref().ok_or(Error::INVALID_HANDLE)?.handle)
+        let handle = driver.event(event)?.shared.as_ref().ok_or(Error::INVALID_HANDLE)?.handle;
+        driver.checkpoint.has_shared_event = true;
+        out.set(handle)
     }
 
     [cuIpcOpenEventHandle 4010] fn(driver, out: Out<Handle>, handle: EventHandle) {
         let event = Event::new(driver.current()?, INTERPROCESS | DISABLE_TIMING, Some(SharedEvent::open(handle)?));
+        driver.checkpoint.has_shared_event = true;
         out.fill(|| Ok(register(&mut driver.events, event)))
     }
 

@@ -6,7 +6,8 @@ use super::user_object::UserObject;
 use crate::memory::pool::Free;
 use crate::prelude::*;
 use std::sync::{Arc, atomic::AtomicBool};
-use std::{fmt, ops::Range, ptr, slice, time::Duration};
+use std::time::{Duration, Instant};
+use std::{fmt, ops::Range, ptr, slice};
 
 #[derive(Clone)]
 pub enum Bytes {
@@ -114,6 +115,8 @@ pub enum Work {
     HostFunction(Arc<AtomicBool>),
     /// Pending until that record of an interprocess event is complete.
     WaitEvent(Arc<SharedEvent>, u64),
+    /// Pending until the copy before it has crossed the link.
+    InTransit(Instant),
     /// The end of a graph's launch, until which its user objects live.
     Release(Vec<Rc<UserObject>>),
     Free(Free),
@@ -158,6 +161,7 @@ impl Work {
             Self::Nothing
             | Self::HostFunction(_)
             | Self::WaitEvent(..)
+            | Self::InTransit(_)
             | Self::Release(_)
             | Self::Free(_) => [None, None],
         };
@@ -165,7 +169,7 @@ impl Work {
     }
 
     pub fn touches_memory(&self) -> bool {
-        matches!(self, Self::Kernel(_)) || self.touches().next().is_some()
+        matches!(self, Self::Kernel(_) | Self::InTransit(_)) || self.touches().next().is_some()
     }
 
     /// Whether the first `age` of its turn can be enough.
@@ -285,6 +289,7 @@ impl State {
                 is_met(self.load(address, size) << shift, value << shift)
             }
             Work::HostFunction(ref returned) => returned.load(Acquire),
+            Work::InTransit(arrival) => Instant::now() >= arrival,
             Work::WaitEvent(ref event, record) => event.is_complete(record),
             _ => true,
         }

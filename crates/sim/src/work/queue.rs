@@ -202,7 +202,7 @@ impl State {
     }
 
     /// If the work is held up, time passes for every stream, since one of them may be what it waits for.
-    fn finish(&mut self, marks: &[Mark]) -> bool {
+    pub fn finish(&mut self, marks: &[Mark]) -> bool {
         self.advance_all(marks) || {
             self.advance_all(&self.marks(|_, _| true));
             self.advance_all(marks)

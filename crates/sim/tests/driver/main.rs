@@ -4,6 +4,7 @@
 mod support;
 
 mod calls;
+mod checkpoint;
 mod code;
 mod faults;
 mod graphs;

@@ -12,19 +12,20 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from gpu_check import caches, driver, frameworks, moving, timing
+from gpu_check import caches, driver, frameworks, moving, sharing, timing
 from gpu_check.session import Session
 from harness.machine import ROOT
 
 # What we most need to learn comes first. Each section has this many seconds, and whatever the
 # ones before it have left.
 SECTIONS: dict[str, tuple[str, Callable[[Session], None], int]] = {
-    "moving": ("Relocation and suspension under a running program", moving.check_moves, 90),
-    "clients": ("Frameworks and clients", frameworks.check_clients, 100),
+    "moving": ("Relocation and suspension under a running program", moving.check_moves, 60),
+    "clients": ("Frameworks and clients", frameworks.check_clients, 80),
     "caches": ("Taking back PyTorch's cache", caches.check_caches, 30),
     "libraries": ("Do libraries submit work privately?", frameworks.trace_libraries, 20),
     "probes": ("What the driver does where its documentation is silent", driver.ask_probes, 50),
     "timing": ("Time per call", timing.time_calls, 60),
+    "sharing": ("Turns, and suspension by checkpoint", sharing.check_sharing, 50),
     "cases": ("The C tests", driver.run_cases, 160),
     "nvidia-smi": ("nvidia-smi", frameworks.check_nvidia_smi, 10),
     "checkpoint": ("The driver's checkpoint", timing.time_checkpoint, 20),

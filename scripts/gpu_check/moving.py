@@ -14,8 +14,6 @@ PROGRAMS = [
 ]
 VARIABLES = {
     **MODES["movable"],
-    # PyTorch's wheels link both, and these programs call neither.
-    "CUOTA_UNUSED_LIBRARIES": "libcufile,libnvshmem",
     "CUOTA_LOG": "1",
     # A trim in the middle of a step would leave less to relocate.
     "CUOTA_IDLE_TRIM": "never",
@@ -23,25 +21,25 @@ VARIABLES = {
 HEADING = ["Program", "Losses", "Relocated", "Suspended", "Stayed", "Suspend", "Resume"]
 
 
-def complaint(bare: Any, moved: Any) -> str | None:
+def complaint(bare: Any, moved: Any, relocates: bool = True) -> str | None:
     """Equal losses prove nothing unless memory really moved."""
     if moved["losses"] != bare["losses"]:
         return f"without the shim the losses were {bare['losses']}"
-    for figure in ("relocated", "suspended"):
+    for figure in ("relocated", "suspended") if relocates else ("suspended",):
         if not moved[figure]:
             return f"nothing was {figure}; the obstacle was {moved['obstacle']} (see cuota.h)"
     return ", ".join(dict.fromkeys(moved["errors"])) or None
 
 
-def _check(session: Session, program: Client) -> list[str]:
-    bare, moved = session.run_client(program, False), session.run_client(program, True, **VARIABLES)
+def _check(session: Session, program: Client, variables: dict[str, str]) -> list[str]:
+    bare, moved = session.run_client(program, False), session.run_client(program, True, **variables)
     for outcome, how in ((bare, "without the shim"), (moved, "while its memory moves")):
         if outcome.status != 0:
             session.fail(f"{program.name}, {how}", outcome)
             return ["FAILED"]
     report = report_of(moved)
     expected = report_of(bare) if session.computes(program) else report
-    if problem := complaint(expected, report):
+    if problem := complaint(expected, report, variables["CUOTA_POOL"] == "movable"):
         session.fail(f"{program.name}: {problem}", moved)
     losses = "the same" if report["losses"] == expected["losses"] else "DIFFERENT"
     return [
@@ -56,9 +54,13 @@ def check_moves(session: Session) -> None:
         "Twenty steps, each with a compaction halfway and every fifth with a suspension, compared "
         "with a run without the shim. The last four columns are of the last suspension."
     )
+    check_programs(session, VARIABLES)
+
+
+def check_programs(session: Session, variables: dict[str, str]) -> None:
     rows = []
     for program in PROGRAMS:
         reason = session.cannot_run(program)
-        cells = [reason] if reason else _check(session, program)
+        cells = [reason] if reason else _check(session, program, variables)
         rows.append([program.name, *cells, *[""] * (len(HEADING) - 1 - len(cells))])
     session.table(HEADING, rows)

@@ -178,7 +178,8 @@ fn take(shim: &Shim) -> Result<(), Obstacle> {
     calls.set_blocker(Blocker::Checkpointed, true);
     work.set_blocker(Blocker::Checkpointed, true);
     let rooms: Vec<HeldRoom> = devices(shim).map(Device::begin_checkpoint).collect();
-    let obstacle = match driver::take() {
+    let taken = driver::take();
+    let obstacle = match taken {
         Ok(()) if nvml_answers(shim) => {
             log!(shim.settings, "the driver moved {bytes} to the host");
             return Ok(());
@@ -188,7 +189,11 @@ fn take(shim: &Shim) -> Result<(), Obstacle> {
         Err(_) => Obstacle::DriverError,
     };
     // If this fails too, the program's next call tries again, and reports the error.
-    let _still_locked = bring_back(shim, rooms, State::Locked);
+    let _still_locked = bring_back(
+        shim,
+        rooms,
+        taken.map_or(State::Locked, |()| State::Checkpointed),
+    );
     Err(obstacle)
 }
 
@@ -268,7 +273,7 @@ fn restore(shim: &Shim) -> Result<(), Failure> {
 }
 
 /// What each device needs for the process to come back.
-fn requests(shim: &'static Shim) -> impl Iterator<Item = AllocRequest> {
+pub(super) fn requests(shim: &'static Shim) -> impl Iterator<Item = AllocRequest> {
     let each = devices(shim).filter(|device| device.totals().checkpointed > Bytes::ZERO);
     each.map(move |device| AllocRequest {
         shim,

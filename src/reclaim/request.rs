@@ -1,6 +1,6 @@
 //! What happens between a shortage and a refusal.
 
-use super::suspension;
+use super::{checkpoint, suspension};
 use crate::accounts::{Device, Failure, Refresh, Shortage};
 use crate::process::{self, tls};
 use crate::shim::{OWN_WORK_TIMEOUT, Shim};
@@ -48,6 +48,23 @@ impl AllocRequest {
     /// Whether the memory is the process's own, on its way back from the host.
     pub(super) fn is_return(self) -> bool {
         self.call == RESUMING
+    }
+
+    /// A process that is coming back needs room on all its devices. This is the request for the one that lacks most.
+    pub(super) fn neediest(self) -> Self {
+        let all: Vec<Self> = match self.is_return() {
+            true if self.shim.is_checkpointed() => checkpoint::requests(self.shim).collect(),
+            true => suspension::restore_requests(self.shim).collect(),
+            false => return self,
+        };
+        match all[..] {
+            [] => self,
+            [only] => only,
+            _ => all
+                .into_iter()
+                .max_by_key(|it| it.bytes - it.device.room())
+                .unwrap_or(self),
+        }
     }
 
     /// The room that the request still needs.
@@ -148,7 +165,8 @@ impl AllocRequest {
         let before = taken();
         match remedy {
             Remedy::Recount => {
-                let others_claim = await_other_claims(device) | await_restores(device);
+                let others_claim = await_other_claims(device)
+                    | (matches!(shortage, Shortage::Device) && await_restores(device));
                 device.refresh(Refresh::Careful);
                 (true, others_claim || taken() < before)
             }

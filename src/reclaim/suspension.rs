@@ -234,7 +234,7 @@ fn restore_with_reclaim(shim: &'static Shim) -> Result<(), Failure> {
 }
 
 /// What each device needs for its evicted pages to return.
-fn restore_requests(shim: &'static Shim) -> impl Iterator<Item = AllocRequest> {
+pub(super) fn restore_requests(shim: &'static Shim) -> impl Iterator<Item = AllocRequest> {
     let each = shim.accounts.devices().map(move |device| AllocRequest {
         shim,
         device,
@@ -331,7 +331,7 @@ fn can_checkpoint_idly(shim: &Shim) -> bool {
         .suspend_after
         .is_some_and(|after| Duration::from_millis(since_call) >= after);
     let is_needed = shim.settings.pool != PoolMode::Movable || has_immovable_memory(shim);
-    if !is_quiet || !is_needed {
+    if !is_quiet || !is_needed || shim.calls.is_in_use() {
         return false;
     }
     let obstacle = checkpoint::obstacle(shim);

@@ -71,8 +71,10 @@ impl AllocRequest {
         let (shim, is_checkpointed) = (self.shim, self.shim.is_checkpointed());
         let mut waiter = Waiter::join(self)?;
         loop {
-            let (needs, free) = (self.missing(), self.device.free_on_device());
-            let room = self.device.bounds(free).free(Bytes::ZERO);
+            let request = waiter.request.neediest();
+            waiter.turn_to(request)?;
+            let (needs, free) = (request.missing(), request.device.free_on_device());
+            let room = request.device.bounds(free).free(Bytes::ZERO);
             let others = waiter.look(needs, free);
             let is_stream = self.is_return() && !is_checkpointed && is_collecting(shim);
             let may_take = turns::may_take_room(waiter.ticket, &others);
@@ -86,7 +88,7 @@ impl AllocRequest {
                         return Some(outcome);
                     }
                 }
-                if self.missing() < needs {
+                if request.missing() < needs {
                     continue;
                 }
             }
@@ -156,6 +158,12 @@ impl Waiter {
             has_asked_for_caches: false,
             has_won: false,
         })
+    }
+
+    /// Goes on waiting on the request's device, and keeps its place on any earlier one.
+    fn turn_to(&mut self, request: AllocRequest) -> Option<()> {
+        (self.request, self.account) = (request, request.device.ledger?.1);
+        Some(())
     }
 
     /// Notes what is needed, for the next beat to publish, and reads the other turn-takers.
@@ -268,7 +276,7 @@ impl Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        let AllocRequest { shim, device, .. } = self.request;
+        let shim = self.request.shim;
         let switch = self
             .switch_began
             .map(|began| began.elapsed())
@@ -297,12 +305,17 @@ impl Drop for Waiter {
                 }
             }
             turns.keep_active();
-            turns.needs.remove(&device.ordinal);
             turns
                 .waiting
                 .iter_mut()
                 .for_each(|waiting| waiting.threads -= 1);
-            turns.waiting.take_if(|waiting| waiting.threads == 0);
+            if turns
+                .waiting
+                .take_if(|waiting| waiting.threads == 0)
+                .is_some()
+            {
+                turns.needs.clear();
+            }
         });
     }
 }

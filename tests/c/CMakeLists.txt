@@ -43,11 +43,13 @@ foreach(source ${sources})
     endif()
 endforeach()
 
-# A benchmark that scripts/gpu-check runs too. -fPIC leaves its weak symbols to the preloaded shim.
-add_executable(suspend ${root}/bench/suspend.c)
-target_compile_options(suspend PRIVATE -fPIC)
-target_link_libraries(suspend -lcuda)
-set_target_properties(suspend PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin/tools)
+# Benchmarks that scripts/gpu-check runs too. -fPIC leaves their weak symbols to the preloaded shim.
+foreach(name suspend turns)
+    add_executable(${name} ${root}/bench/${name}.c)
+    target_compile_options(${name} PRIVATE -fPIC)
+    target_link_libraries(${name} -lcuda)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin/tools)
+endforeach()
 
 set(cases ${PYTHON} -m harness.cases)
 file(GLOB case_lists CONFIGURE_DEPENDS */cases.txt)

@@ -91,9 +91,30 @@ def test_suspend_shows_progress_on_a_terminal(cuota, terminal):
 
 
 @pytest.mark.parametrize("command", ["suspend", "compact"])
-def test_the_native_pool_cannot_move_and_the_command_says_what_can(cuota, command):
-    ended = cuota(command, cuota.tenant().take(10).pid)
+def test_without_a_checkpoint_the_native_pool_cannot_move_and_is_told_what_can(cuota, command):
+    ended = cuota(command, cuota.tenant(CUSIM_DRIVER_VERSION=12040).take(10).pid)
     assert ended.status == 1 and "CUOTA_POOL=movable" in ended.stderr
+
+
+def test_the_default_pool_is_suspended_whole_and_its_charge_follows(cuota):
+    tenant = cuota.tenant().take(10)
+    assert "74 MiB is on the host, and nothing stays" in cuota("suspend", tenant.pid).ok().stdout
+    [process] = cuota.status()["processes"]
+    assert (process["held_bytes"], process["checkpointed"], process["suspended"]) == (0, True, True)
+    cuota("trim", tenant.pid).ok()
+    assert "74 MiB moved back" in cuota("resume", tenant.pid).ok().stdout
+    assert tenant.do("check") == "ok"
+
+
+def test_a_restore_breaks_no_reservation_and_no_limit(cuota):
+    tenant = cuota.tenant(CUOTA_GROUP="lab").take(10)
+    cuota("suspend", tenant.pid).ok()
+    for group, limit, size in ("lab", "--max", "70MiB"), ("other", "--min", "95%"):
+        cuota("group", "set", group, limit, size).ok()
+        ended = cuota("resume", tenant.pid)
+        assert ended.status == 1 and "no room" in ended.stderr and "is safe" in ended.stderr
+        cuota("group", "remove", group).ok()
+    assert tenant.do("check") == "ok"
 
 
 def test_unified_memory_cannot_be_suspended(cuota):

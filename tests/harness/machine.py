@@ -125,11 +125,15 @@ class Machine:
     def __enter__(self) -> Machine:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def kill_all(self) -> None:
         for process in self._started:
             # Once a process has been waited for, its number may be someone else's.
             if process.returncode is None:
                 _kill_session(process)
+
+    def __exit__(self, *_: object) -> None:
+        self.kill_all()
+        for process in self._started:
             with contextlib.suppress(BrokenPipeError), process:
                 pass
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -45,7 +45,9 @@ def time_switch(machine: Machine, pair: list[Taker], mib: int, rounds: int) -> S
     switches, copies = [], []
     for taker in pair * rounds:
         time.sleep(PAUSE_S)
-        processes = json.loads(machine.run([COMMAND, "status", "--json"], False).stdout)["processes"]
+        processes = json.loads(machine.run([COMMAND, "status", "--json"], False).stdout)[
+            "processes"
+        ]
         away = next(it["evicted_bytes"] for it in processes if it["pid"] == taker.process.pid)
         if away:
             switches.append((taker.ask("touch") / away, away))

@@ -93,7 +93,10 @@ def test_resume_without_room_says_so_and_loses_nothing(site, driver):
 @pytest.mark.parametrize(
     ("variables", "reason"),
     [
-        ({"CUOTA_POOL": "native", "CUSIM_DRIVER_VERSION": 12040}, "start it with CUOTA_POOL=movable"),
+        (
+            {"CUOTA_POOL": "native", "CUSIM_DRIVER_VERSION": 12040},
+            "start it with CUOTA_POOL=movable",
+        ),
         ({"CUSIM_INTEGRATED": 1}, "memory is the host's own"),
     ],
 )

@@ -21,7 +21,11 @@ def test_a_job_goes_past_its_limit_by_the_swap_and_no_further(site):
     tenant = site.job("--max", "32MiB", "--swap", "32 mib", "--summary")
     assert tenant.told() == (64, 64)
     tenant.do("hold 48", "hold 8", "work")
-    assert (tenant["on_device"], tenant["host_used"], tenant.told()) == (32 * MIB, 24 * MIB, (8, 64))
+    assert (tenant["on_device"], tenant["host_used"], tenant.told()) == (
+        32 * MIB,
+        24 * MIB,
+        (8, 64),
+    )
     status = site.status_of(tenant)
     assert (status["swapped_bytes"], status["refusals"]) == (24 * MIB, 0)
     assert re.search(rf"{tenant.pid} .* swapping", site.cuota("status").ok().stdout)

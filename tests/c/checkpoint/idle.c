@@ -9,7 +9,8 @@ int main(void) {
     sleep_ms(1000);
     CHECK(!stats(0).suspended);
     end_spin(flag);
-    EVENTUALLY(stats(0).charged == 0 || (!simulated() && stats(0).checkpoint_obstacle == NO_CHECKPOINT));
+    EVENTUALLY(stats(0).charged == 0 ||
+               (!simulated() && stats(0).checkpoint_obstacle == NO_CHECKPOINT));
     checkpoint();
     CHECK(holds_pattern(block, LARGE, 1));
 }

@@ -1,4 +1,5 @@
-/* What the driver cannot checkpoint is refused beforehand, with its cause, and nothing is harmed. */
+/* What the driver cannot checkpoint is refused beforehand, with its cause, and nothing is harmed.
+ */
 #include "common.h"
 
 static CUdeviceptr block;

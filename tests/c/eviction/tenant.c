@@ -19,7 +19,8 @@ static survivors_t survivors;
 static CUresult hold(uint64_t mib, bool pitched) {
     block_t block = {.words = mib * MIB / 4 - 2};
     size_t pitch;
-    CUresult result = pitched ? cuMemAllocPitch(&block.start, &pitch, MIB, mib, 4) : cuMemAlloc(&block.start, mib * MIB);
+    CUresult result = pitched ? cuMemAllocPitch(&block.start, &pitch, MIB, mib, 4)
+                              : cuMemAlloc(&block.start, mib * MIB);
     if (result == CUDA_SUCCESS) {
         uint32_t seed = getpid() + held;
         write_pattern(block.start, block.words * 4, seed);

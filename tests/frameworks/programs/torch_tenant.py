@@ -1,4 +1,4 @@
-"""Holds a model of the given size in MiB, and checks every byte of it for each line of input."""
+"""Holds a model of the given size in MiB, and checks its bytes for each line of input."""
 
 import os
 import sys
@@ -19,9 +19,11 @@ def main() -> None:
             copied = layers[0].clone()
     print(os.getpid(), torch.cuda.mem_get_info()[1] >> 20, flush=True)
     for turn, line in enumerate(sys.stdin):
-        # An answer reads one layer, another each time. The whole model is on the device for it.
-        indices = range(len(layers)) if line.strip() == "check" else [turn % len(layers)]
-        intact = all(torch.equal(layers[index].cpu(), base + index) for index in indices)
+        # An answer reads only a part of each layer, another each time.
+        part = slice(None) if line.strip() == "check" else slice(turn << 16, (turn + 1) << 16)
+        intact = all(
+            torch.equal(layer[part].cpu(), base[part] + index) for index, layer in enumerate(layers)
+        )
         if graph:
             graph.replay()
             intact &= torch.equal(copied.cpu(), base)

@@ -103,32 +103,15 @@ impl Settings {
         }
     }
 
-    /// Turns and swap need the movable pool, so they make it the default.
-    fn merge(
-        places: Places,
-        variables: &[(String, String)],
-        names: &[String],
-    ) -> (Self, Vec<String>) {
-        let (settings, errors) = Self::merge_over(PoolMode::default(), places, variables, names);
-        match settings.turns || settings.swap_max > Bytes::ZERO {
-            true => Self::merge_over(PoolMode::Movable, settings.places, variables, names),
-            false => (settings, errors),
-        }
-    }
-
     /// Applies each source in turn, from the weakest to the strongest.
-    fn merge_over(
-        pool: PoolMode,
+    fn merge(
         places: Places,
         variables: &[(String, String)],
         names: &[String],
     ) -> (Self, Vec<String>) {
         let user = places.user_file.as_ref();
         let mut settings = Self {
-            values: Values {
-                pool,
-                ..Values::default()
-            },
+            values: Values::default(),
             warnings: Vec::new(),
             machine: Config::read(&places.machine_file, Scope::Machine),
             user: user.map_or_else(Config::default, |file| Config::read(file, Scope::User)),
@@ -156,9 +139,22 @@ impl Settings {
                 ));
             }
         }
+        settings.choose_pool(variables, names);
         settings.act_for_user();
         errors.extend(settings.impose(&imposed, names).err());
         (settings, errors)
+    }
+
+    /// Turns and swap need the movable pool, so they make it the default.
+    fn choose_pool(&mut self, variables: &[(String, String)], names: &[String]) {
+        const POOL: &str = "CUOTA_POOL";
+        let is_set = |(name, value): &(String, String)| name == POOL && !unquoted(value).is_empty();
+        let is_chosen = variables.iter().any(is_set)
+            || self.machine.sets(POOL, names)
+            || self.user.sets(POOL, names);
+        if !is_chosen && (self.turns || self.swap_max > Bytes::ZERO) {
+            self.pool = PoolMode::Movable;
+        }
     }
 
     fn apply_variable(&mut self, name: &str, value: &str) -> Result<(), BadValue> {

@@ -111,9 +111,8 @@ impl Buffers {
         let mut any = false;
         for kept in due {
             // SAFETY: a kept buffer is in no page, and it is not used again once it has been freed.
-            match self.unregister(kept.base)
-                && unsafe { host::free_buffer(kept.base, kept.len) }.is_ok()
-            {
+            let free = || unsafe { host::free_buffer(kept.base, kept.len) };
+            match self.unregister(kept.base) && free().is_ok() {
                 true => {
                     self.accounts.host.refund(kept.len);
                     any = true;

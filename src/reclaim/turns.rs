@@ -348,9 +348,9 @@ pub fn give_way(shim: &Shim, device: &Device, bytes: Bytes, asker: Ticket) -> bo
 fn move_out(shim: &Shim, device: &Device, bytes: Bytes) -> Result<(), Obstacle> {
     let report = shim.report(device);
     if report.evictable + report.sparse < bytes || shim.accounts.obstacle().is_some() {
-        match checkpoint::suspend(shim) {
-            outcome @ (Ok(()) | Err(Obstacle::Busy | Obstacle::Capture)) => return outcome,
-            Err(_) => {}
+        let outcome = checkpoint::suspend(shim);
+        if matches!(outcome, Ok(()) | Err(Obstacle::Busy | Obstacle::Capture)) {
+            return outcome;
         }
     }
     let device = Some(device.ordinal);

@@ -149,6 +149,13 @@ def test_a_process_that_runs_from_host_pages_is_not_shown_as_suspended(cuota):
     assert not cuota.status()["processes"][0]["suspended"]
 
 
+def test_a_library_that_has_no_device_open_pins_nothing(cuota, machine):
+    library = machine.folder / "libibverbs.so.1"
+    subprocess.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", library], check=True)
+    tenant = cuota.tenant(CUOTA_POOL="movable", LD_PRELOAD=f"{SHIM}:{library}").take(20)
+    assert "20 MiB is on the host" in cuota("suspend", tenant.pid).ok().stdout
+
+
 def test_the_library_that_may_pin_memory_is_named(cuota, machine):
     library = machine.folder / "libnvcuvid.so.1"
     subprocess.run(["cc", "-shared", "-x", "c", "/dev/null", "-o", library], check=True)

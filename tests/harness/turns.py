@@ -59,7 +59,7 @@ def time_switch(machine: Machine, pair: list[Taker], mib: int, rounds: int) -> S
 def time_work(pair: list[Taker], kernels: int) -> tuple[float, float]:
     """Nanoseconds for both to do their work at once, and for one after the other with no switch."""
     pair[0].ask("touch")
-    alone_ns = pair[0].ask(f"work {kernels // 10}") * 10
+    alone_ns = pair[0].ask(f"work {kernels}")
     began = time.monotonic_ns()
     for taker in pair:
         taker.tell(f"work {kernels}")

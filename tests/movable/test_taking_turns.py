@@ -138,11 +138,14 @@ def test_a_waiter_that_is_stopped_is_passed_over(site):
 
 @pytest.mark.parametrize("side", ["leaving", "coming"])
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_signal_during_a_switch_harms_nobody_else(site, side, sent):
+def test_a_signal_during_a_switch_harms_nobody_else(site, way, side, sent):
     """The simulator's count of calls places the signal, at another step in each round."""
-    site.env.update(CUOTA_TURN_SLICE="0s", CUSIM_LATENCY="cuMemMap,cuMemUnmap,cuMemRelease=2000")
+    site.env.update(
+        CUOTA_TURN_SLICE="0s", CUSIM_LATENCY="cuMemMap,cuMemUnmap,cuMemRelease,cuCheckpoint*=2000"
+    )
     survivor = site.tenant().do("hold 20")
-    for steps in range(1, 4 if side == "leaving" else 5):
+    # A checkpoint takes one call fewer each way than a page does.
+    for steps in range(1, (4 if side == "leaving" else 5) - (way == "checkpoint")):
         victim = site.tenant().do("hold 20")
         if side == "coming":
             survivor.do("work")

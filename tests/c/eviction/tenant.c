@@ -3,7 +3,8 @@
 #include <poll.h>
 #include <signal.h>
 
-#define MOVING_CALLS "cuMemCreate,cuMemMap,cuMemSetAccess,cuMemcpy*,cuMemUnmap,cuMemRelease"
+#define MOVING_CALLS                                                                               \
+    "cuMemCreate,cuMemMap,cuMemSetAccess,cuMemcpy*,cuMemUnmap,cuMemRelease,cuCheckpoint*"
 
 /* The last 8 bytes of a block receive its checksum. */
 typedef struct {

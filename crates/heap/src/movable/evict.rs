@@ -39,7 +39,11 @@ impl<D: Driver> Pager<'_, D> {
         {
             return Err(Obstacle::NoRoom);
         }
-        let Some(plan) = self.pool.table().detach(Movable::next_move_to_host) else {
+        let next = match to_buffer {
+            true => Movable::next_move_to_buffers,
+            false => Movable::next_move_to_host,
+        };
+        let Some(plan) = self.pool.table().detach(next) else {
             let all_moved = self.pool.table().guarded() == Bytes::ZERO;
             return all_moved.then_some(false).ok_or(Obstacle::Guarded);
         };

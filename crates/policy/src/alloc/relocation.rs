@@ -1,7 +1,7 @@
 //! When to move live memory to other pages, and which. Addresses never change; only the backing does.
 
 use super::Backing;
-use super::movable::{Granules, Movable, Page, PageEntry, Place, bytes_of};
+use super::movable::{Granules, LARGEST_PAGE, Movable, Page, PageEntry, Place, bytes_of};
 use crate::Bytes;
 
 /// From this many pages on, the pool merges small ones before it grows. Each is a handle and a mapping.
@@ -118,6 +118,20 @@ impl Movable {
     pub fn next_move_to_host(&self) -> Option<Move> {
         let rank = |entry: &&PageEntry| (entry.idle_since_ms, entry.page.granules.start);
         Some(self.move_live_parts(self.unguarded(Place::Device).min_by_key(rank)?))
+    }
+
+    /// As `next_move_to_host`, into pieces that come back as pages of their own. The next turn-taker can start
+    /// to move in only when the first page has left, so a page must be a small part of a switch.
+    pub fn next_move_to_buffers(&self) -> Option<Move> {
+        let mut plan = self.next_move_to_host()?;
+        let piece = (self.high_water.max(self.in_use) / 64).clamp(16, LARGEST_PAGE);
+        let split = |whole: &Granules| {
+            let end = whole.end;
+            let starts = whole.clone().step_by(piece as usize);
+            starts.map(move |start| start..end.min(start + piece))
+        };
+        plan.targets = plan.targets.iter().flat_map(split).collect();
+        Some(plan)
     }
 
     /// A move of the live parts of the page that starts at `first`.

@@ -8,10 +8,11 @@ use crate::process::boundary::Arrival;
 use crate::process::{boundary, tls};
 use crate::reclaim::checkpoint;
 use cuota_driver::Library;
-use cuota_driver::abi::{Outcome, Status};
+use cuota_driver::abi::{Outcome, Ptr, Status};
 use cuota_driver::dl::Function;
 use cuota_driver::table::Entry;
 use cuota_heap::{Gate, Pass, Thread, poll_until};
+use std::ffi::{c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -147,11 +148,24 @@ pub fn passed(entry: Entry, call: &dyn Fn(Function) -> Status) -> Status {
             interrupting_at(&GATES.calls, local.known_caller(), &forward)
         }
         (Arrival::FromProgram, Some(shim)) => guarded(|| {
-            let _inside = checkpoint::enter(shim)?;
+            let _inside = checkpoint::enter(shim).inspect_err(|_| describe_anyway(entry, call))?;
             forward().ok()
         }),
         _ => forward(),
     })
+}
+
+/// A program that could not be woken asks next what its error means, and few check that answer's status.
+#[cold]
+fn describe_anyway(entry: Entry, call: &dyn Fn(Function) -> Status) {
+    extern "C" fn describe(_error: usize, out: Ptr<*const c_char>) -> Status {
+        out.set(c"the process is suspended, and could not be brought back".as_ptr());
+        Status::SUCCESS
+    }
+    let stand_in = Function::new(describe as *mut c_void);
+    if let (Entry::cuGetErrorName | Entry::cuGetErrorString, Some(stand_in)) = (entry, stand_in) {
+        let _always_succeeds = call(stand_in);
+    }
 }
 
 /// Tries the fast path of an allocation or a free. The allocation reaches no cancellation point, so it

@@ -149,7 +149,8 @@ def test_a_signal_during_a_switch_harms_nobody_else(site, way, side, sent):
         victim = site.tenant().do("hold 20")
         if side == "coming":
             survivor.do("work")
-            victim.do(f"signal_after {steps * 100 + sent}").tell("work")
+            # Even its answer, for which it asks the driver for a name, may bring it back.
+            victim.tell(f"signal_after {steps * 100 + sent}\nwork")
         else:
             victim.do(f"signal_after {steps * 100 + sent}")
             survivor.tell("work")
@@ -157,6 +158,7 @@ def test_a_signal_during_a_switch_harms_nobody_else(site, way, side, sent):
         if sent == signal.SIGSTOP:
             os.kill(victim.pid, signal.SIGCONT)
             if side == "coming":
+                victim.succeeds()
                 victim.succeeds()
         if side == "leaving":
             survivor.succeeds()

@@ -23,6 +23,9 @@ int main(void) {
     meet(peer);
     REFUSED(resume());
     REFUSED(cuCtxSynchronize());
+    const char *meaning = NULL;
+    cuGetErrorString(CUDA_ERROR_OUT_OF_MEMORY, &meaning);
+    CHECK(meaning);
     CHECK(stats(0).suspended && stats(0).checkpoint_obstacle == NO_ROOM);
     COMPARE(driver_calls("cuCheckpointProcessRestore"), ==, 0);
     meet(peer);

@@ -39,12 +39,14 @@ typedef struct cuota_stats_t {
   uint64_t pauses;
   // Why live memory cannot all move: 0 it can, 1 the pool is not movable, 2 a stream capture,
   // 3 work outlasted the deadline, 4 it is exported or prepared for RDMA, 5 a library that pins memory
-  // is loaded, 6 an unknown entry point, 7 no room for the copy, 8 unified memory, 9 a driver error.
+  // is in use, 6 an unknown entry point, 7 no room for the copy, 8 unified memory, 9 a driver error.
   uint64_t obstacle;
-  // Pages that are on the host.
+  // What is on the host.
   uint64_t evicted;
   // 1 while the process is suspended.
   uint64_t suspended;
+  // Why the driver's checkpoint was last refused: 0, a code of `obstacle`, 10 the driver has none that
+  // cuota can use, 11 managed or host-backed memory, 12 a profiler.
   uint64_t checkpoint_obstacle;
 } cuota_stats_t;
 
@@ -116,9 +118,9 @@ int cuota_trim(uint64_t *released);
 // `released`, which receives the bytes given back, is valid or NULL.
 int cuota_compact(uint64_t *released);
 
-// Moves all unguarded pooled memory to the host until the process next uses the GPU. Returns
-// CUDA_ERROR_NOT_SUPPORTED unless the pool is movable and the device has memory of its own,
-// CUDA_ERROR_OUT_OF_MEMORY if the host had room for only part, or CUDA_ERROR_NOT_READY: cuota_stats says why.
+// Moves the process's memory to the host until it next uses the GPU. Returns
+// CUDA_ERROR_NOT_SUPPORTED if neither the driver's checkpoint nor a movable pool can do that here,
+// CUDA_ERROR_OUT_OF_MEMORY if the host had too little room, or CUDA_ERROR_NOT_READY: cuota_stats says why.
 int cuota_suspend(void);
 
 // Brings evicted memory back. If there is no room for all of it, returns CUDA_ERROR_OUT_OF_MEMORY

@@ -123,7 +123,9 @@ fn visit(shim: &Shim, device: &Device, occasion: Occasion) -> bool {
         })
     });
     let failed = || measured.iter().filter(|id| !release(shim, **id, device));
-    measured.is_empty() || shim.is_checkpointed() || is_at_rest(shim, occasion) && failed().count() == 0
+    measured.is_empty()
+        || shim.is_checkpointed()
+        || is_at_rest(shim, occasion) && failed().count() == 0
 }
 
 /// A release may wait for the work of any device while it holds the framework's lock, so that work

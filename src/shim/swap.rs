@@ -5,6 +5,7 @@ use crate::accounts::Device;
 use crate::process::message;
 use cuota_config::PoolMode;
 use cuota_policy::Bytes;
+use cuota_policy::alloc::GRANULE;
 
 impl Shim {
     /// The first call finds out whether the setting can work on this device, and says so if it cannot.
@@ -15,6 +16,8 @@ impl Shim {
         *device.swap.get_or_init(|| {
             let reason = if device.pool_mode() != PoolMode::Movable {
                 "it needs CUOTA_POOL=movable"
+            } else if self.settings.swap_max < GRANULE {
+                "CUOTA_SWAP_MAX is less than one page; a size takes a unit, as in 8GiB"
             } else if !self.settings.host_pages {
                 "CUOTA_HOST_PAGES is off"
             } else if !self.heap.driver.can_swap(device) {

@@ -6,8 +6,8 @@ static nvmlDevice_t device;
 
 static void take_checkpoint(void) {
     need_driver(12080);
-    if (SHOW(cuCheckpointProcessLock(getpid(), NULL)) ||
-        SHOW(cuCheckpointProcessCheckpoint(getpid(), NULL)))
+    /* Naming a result is a driver call too, and would block. */
+    if (cuCheckpointProcessLock(getpid(), NULL) || cuCheckpointProcessCheckpoint(getpid(), NULL))
         skip("there is no checkpoint to ask about");
 }
 

@@ -1,5 +1,6 @@
 //! Getting memory back: before a refusal, in the background, and by suspending the process.
 
+pub mod checkpoint;
 pub mod housekeeper;
 mod observed;
 pub mod providers;
@@ -7,7 +8,9 @@ mod refusal;
 mod request;
 mod rest;
 pub mod suspension;
+mod swap;
 pub mod trim;
+mod turns;
 
 pub use request::AllocRequest;
 

@@ -39,6 +39,8 @@ pub struct Device {
     pub would_be_over: AtomicBool,
     pub activity: Activity,
     pub(super) overdrawn: AtomicBool,
+    /// What may overflow to the host, once the driver has been asked whether anything can.
+    pub swap: OnceCell<Bytes>,
     pub(super) floor: OnceCell<Bytes>,
     nvml: OnceCell<Option<NvmlDevice>>,
     totals: Mutex<Totals>,
@@ -78,6 +80,7 @@ impl Device {
             would_be_over: AtomicBool::new(false),
             activity: Activity::default(),
             overdrawn: AtomicBool::new(false),
+            swap: OnceCell::new(),
             floor: OnceCell::new(),
             nvml: match has_nvml {
                 true => OnceCell::new(),
@@ -152,7 +155,12 @@ impl Device {
                 .inspect(|()| self.has_borrowed.store(true, Relaxed)),
             charged => charged,
         };
-        charged.map_err(|refusal| Shortage::Group(Box::new(refusal)))
+        charged.map_err(|refusal| Shortage::Group(Box::new(refusal)))?;
+        if self.hinders_a_restore(under_way + bytes) {
+            member.refund(account, bytes);
+            return Err(Shortage::Device);
+        }
+        Ok(())
     }
 
     pub fn refund(&self, bytes: Bytes) {

@@ -41,7 +41,7 @@ impl Stillness {
 /// Changes when the program submits work, allocates or frees, or a framework's figures change.
 fn fingerprint(shim: &Shim) -> u64 {
     let mut hasher = FxHasher::default();
-    shim.gate.traffic(&[shim.thread()]).hash(&mut hasher);
+    (shim.gate.traffic(), is_suspended(shim)).hash(&mut hasher);
     for device in shim.accounts.devices() {
         let (totals, report) = (device.totals(), shim.heap.report(device.ordinal, false));
         let served = device.activity.counts().served(&report);
@@ -52,11 +52,15 @@ fn fingerprint(shim: &Shim) -> u64 {
     hasher.finish()
 }
 
+fn is_suspended(shim: &Shim) -> bool {
+    shim.gate.has(Blocker::Suspended) || shim.is_checkpointed()
+}
+
 /// Whether something is due that time, or another process, brings about.
 fn has_work(shim: &Shim) -> bool {
-    let is_suspended = shim.gate.has(Blocker::Suspended);
+    let is_suspended = is_suspended(shim);
     let on_device = |device: &Device| {
-        let report = shim.heap.report(device.ordinal, false);
+        let report = shim.report(device);
         let is_over = |view: cuota_ledger::View| view.over > Bytes::ZERO;
         report.cached > Bytes::ZERO
             || report.away > Bytes::ZERO && !is_suspended
@@ -66,6 +70,7 @@ fn has_work(shim: &Shim) -> bool {
     };
     shim.settings.suspend_after.is_some() && !is_suspended
         || shim.gate.has(Blocker::FailedRelocation)
+        || shim.takes_turns()
         || shim.ipc.has_imports()
         || shim.accounts.devices().any(on_device)
 }

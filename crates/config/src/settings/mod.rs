@@ -7,11 +7,11 @@ use crate::file::{Config, Scope, Severity};
 use crate::hami::Hami;
 use crate::parse::BadValue;
 use crate::places::{Places, environment};
-use crate::table::{OTHER_VARIABLES, SETTINGS, Values};
+use crate::table::{OTHER_VARIABLES, PoolMode, SETTINGS, Values};
 use crate::text::{printable, quoted, suggestion};
 use crate::users::{self, ROOT, Uid};
 use crate::{Limit, command};
-use cuota_policy::DeviceId;
+use cuota_policy::{Bytes, DeviceId};
 use std::ops::{Deref, DerefMut};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -156,9 +156,22 @@ impl Settings {
                 ));
             }
         }
+        settings.choose_pool(variables, names);
         settings.act_for_user();
         errors.extend(settings.impose(&imposed, names).err());
         (settings, errors)
+    }
+
+    /// Turns and swap need the movable pool, so they make it the default.
+    fn choose_pool(&mut self, variables: &[(String, String)], names: &[String]) {
+        const POOL: &str = "CUOTA_POOL";
+        let is_set = |(name, value): &(String, String)| name == POOL && !unquoted(value).is_empty();
+        let is_chosen = variables.iter().any(is_set)
+            || self.machine.sets(POOL, names)
+            || self.user.sets(POOL, names);
+        if !is_chosen && (self.turns || self.swap_max > Bytes::ZERO) {
+            self.pool = PoolMode::Movable;
+        }
     }
 
     fn apply_variable(&mut self, name: &str, value: &str) -> Result<(), BadValue> {

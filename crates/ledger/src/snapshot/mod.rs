@@ -80,6 +80,8 @@ pub struct History {
     /// Memory held, summed over time.
     pub mib_ms: u64,
     pub would_refuse: WouldRefuse,
+    /// The most that one member had in swap.
+    pub swap_peak: Bytes,
 }
 
 #[derive(Clone, Debug)]
@@ -215,6 +217,7 @@ impl History {
 
     /// `level` is the group's `is_owned` and `depth`.
     fn add(&mut self, record: &HistoryRecord, level: (bool, u8)) {
+        self.swap_peak = self.swap_peak.max(record.swap_peak);
         self.refusals = self.refusals.saturating_add(record.refusals);
         self.mib_ms = self.mib_ms.saturating_add(record.mib_ms);
         self.would_refuse.add(record.would_refuse);

@@ -1,7 +1,7 @@
 //! When to move live memory to other pages, and which. Addresses never change; only the backing does.
 
 use super::Backing;
-use super::movable::{Granules, Movable, Page, PageEntry, Place, bytes_of};
+use super::movable::{Granules, LARGEST_PAGE, Movable, Page, PageEntry, Place, bytes_of};
 use crate::Bytes;
 
 /// From this many pages on, the pool merges small ones before it grows. Each is a handle and a mapping.
@@ -120,6 +120,20 @@ impl Movable {
         Some(self.move_live_parts(self.unguarded(Place::Device).min_by_key(rank)?))
     }
 
+    /// As `next_move_to_host`, into pieces that come back as pages of their own. The next turn-taker can start
+    /// to move in only when the first page has left, so a page must be a small part of a switch.
+    pub fn next_move_to_buffers(&self) -> Option<Move> {
+        let mut plan = self.next_move_to_host()?;
+        let piece = (self.high_water.max(self.in_use) / 64).clamp(16, LARGEST_PAGE);
+        let split = |whole: &Granules| {
+            let end = whole.end;
+            let starts = whole.clone().step_by(piece as usize);
+            starts.map(move |start| start..end.min(start + piece))
+        };
+        plan.targets = plan.targets.iter().flat_map(split).collect();
+        Some(plan)
+    }
+
     /// A move of the live parts of the page that starts at `first`.
     pub fn move_of(&self, first: u32) -> Option<Move> {
         Some(self.move_live_parts(self.pages.get(&first)?))
@@ -130,6 +144,18 @@ impl Movable {
         let can_return = |page: &&Page| page.place != Place::Device && !self.is_guarded(page);
         let evicted = self.pages().filter(can_return);
         self.move_of(evicted.map(|page| page.granules.start).min()?)
+    }
+
+    /// A move of the first page that is in a host buffer.
+    pub fn next_move_from_buffer(&self) -> Option<Move> {
+        let buffers = self.pages().filter(|page| page.place == Place::Buffer);
+        self.move_of(buffers.map(|page| page.granules.start).min()?)
+    }
+
+    /// The part of `evicted_in_use` that is in host buffers.
+    pub fn buffered_in_use(&self) -> Bytes {
+        let buffers = self.unguarded(Place::Buffer);
+        buffers.map(|entry| bytes_of(&(0..entry.used))).sum()
     }
 
     /// The device pages that bringing everything back would need.

@@ -38,12 +38,18 @@ pub struct AllocRequest {
 impl AllocRequest {
     /// Makes `attempt` succeed if any memory can be reclaimed for it, and otherwise explains the refusal.
     pub fn retry_or_refuse<T>(self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Outcome<T> {
-        let observes = self.shim.settings.observe_only;
-        let charged = observes.then(|| self.device.totals().charged);
-        let outcome = match self.retry_with_reclaim(&mut attempt) {
+        self.answer(|| match self.retry_with_reclaim(&mut attempt) {
             Err(Failure::Short(shortage)) => self.retry_with_swap(shortage, attempt),
             outcome => outcome,
-        };
+        })
+    }
+
+    /// Gives the program the outcome of `serve`, and records a refusal or one that observe-only mode spared it.
+    #[inline(always)]
+    pub(super) fn answer<T>(self, serve: impl FnOnce() -> Result<T, Failure>) -> Outcome<T> {
+        let observes = self.shim.settings.observe_only;
+        let charged = observes.then(|| self.device.totals().charged);
+        let outcome = serve();
         if let Some(before) = charged.filter(|_| outcome.is_ok()) {
             self.observe(before);
         }

@@ -20,18 +20,19 @@ impl AllocRequest {
             bytes,
             ..
         } = self;
-        let outcome = self.retry_with_reclaim(|| shim.heap.alloc(shim.thread(), pool, bytes));
-        let outcome = outcome.or_else(|failure| match (&failure, shim.swap(device)) {
-            (Failure::Short(_), swap @ Bytes(1..)) => {
-                let outcome =
-                    shim.heap
-                        .alloc_with_swap(shim.thread(), pool, device.ordinal, bytes, swap);
-                shim.publish(device);
-                outcome
-            }
-            _ => Err(failure),
-        });
-        outcome.map_err(|failure| self.refuse(failure))
+        self.answer(|| {
+            let outcome = self.retry_with_reclaim(|| shim.heap.alloc(shim.thread(), pool, bytes));
+            outcome.or_else(|failure| match (&failure, shim.swap(device)) {
+                (Failure::Short(_), swap @ Bytes(1..)) => {
+                    let outcome =
+                        shim.heap
+                            .alloc_with_swap(shim.thread(), pool, device.ordinal, bytes, swap);
+                    shim.publish(device);
+                    outcome
+                }
+                _ => Err(failure),
+            })
+        })
     }
 
     /// For memory that must be on the device: moves pooled pages to the host until `attempt` succeeds.

@@ -1,4 +1,4 @@
-"""Replays allocation traces through the library and through PyTorch's allocator, on a slow driver."""
+"""Replays allocation traces through the library and PyTorch's allocator, on a slow driver."""
 
 import csv
 import gzip
@@ -87,7 +87,7 @@ def replay(machine: Machine, trace: Trace, allocator: str, **variables: object) 
 
 
 def measure(machine: Machine, trace: Trace) -> dict[str, Figures]:
-    """Each allocator's figures. A pool's also tell of a run under a tight limit, and of the model."""
+    """Each allocator's figures. A pool's also tell of a tight limit, and of the model."""
     allocators = (*TORCH, *POOLS)
     trials = [replay(machine, trace, it, CUSIM_LATENCY=LATENCY) for it in allocators]
     results = dict(zip(allocators, in_turns(*trials, times=5), strict=True))
@@ -138,7 +138,7 @@ def traces(machine: Machine, options: Options) -> Iterator[Row]:
         for trace in (prepare(log, machine.folder) for log in logs):
             results.append(measure(machine, trace))
             for name, got in results[-1].items():
-                detail = f"held / live {got['held / live']:.3f}, {got['calls']:.0f} driver calls, {got['ns'] / 1e6:.1f} ms"
+                detail = f"held / live {got['held / live']:.3f}, {got['calls']:.0f} driver calls"
                 yield Row(f"  {trace.name}, {name}: time / PyTorch's", got["time"], detail)
         yield from summarise(f"{label} traces", results)
         everything += results

@@ -47,6 +47,7 @@ macro_rules! exports {
 
             #[inline(never)]
             pub extern "C" fn shared($($argument: $type,)* entry: Entry) -> Status {
+                dispatch::know_caller();
                 match dispatch::open_call_gate(entry) {
                     // SAFETY: these are the program's own arguments, and a test checks them against NVIDIA's headers.
                     Some((function, _inside)) => unsafe { std::mem::transmute::<Function, Signature>(function)($($argument),*) },

@@ -67,7 +67,8 @@ impl OpenDevices {
 
 /// A process that cannot list its files is taken to have one open.
 fn has_device_open() -> bool {
-    let Ok(files) = std::fs::read_dir("/proc/self/fd") else {
+    // `/proc/self` lists nothing once the main thread has ended.
+    let Ok(files) = std::fs::read_dir("/proc/thread-self/fd") else {
         return true;
     };
     let mut paths = files.filter_map(|file| std::fs::read_link(file.ok()?.path()).ok());

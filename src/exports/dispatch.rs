@@ -129,12 +129,33 @@ fn interrupting_at(gate: &Gate, thread: Option<&Thread>, forward: &dyn Fn() -> S
     }
 }
 
+/// Lets a thread's first call take the fast path too, on which it can be cancelled while it blocks.
+#[inline]
+pub fn know_caller() {
+    // This cannot unwind, so its caller needs no landing pad, at which a cancellation would abort.
+    #[cold]
+    #[inline(never)]
+    extern "C" fn register() {
+        boundary::enter(|arrival| {
+            if let (Arrival::FromProgram, Some(shim)) = (arrival, state::shim()) {
+                shim.caller();
+            }
+        });
+    }
+    if tls::local().known_caller().is_none() {
+        register();
+    }
+}
+
 /// The whole cost of a call that is passed on, when nothing is going on. Like `open_gate`, it needs no guard.
 #[inline]
 pub fn open_call_gate(entry: Entry) -> Option<(Function, Pass<'static>)> {
     let (caller, function) = (tls::local().known_caller()?, entry.next_if_known()?);
     let is_plain = entry.row().hazard.is_none();
-    Some((function, is_plain.then(|| GATES.calls.try_enter(caller))??))
+    Some((
+        function,
+        is_plain.then(|| GATES.calls.enter_if_open(caller))??,
+    ))
 }
 
 pub fn passed(entry: Entry, call: &dyn Fn(Function) -> Status) -> Status {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.detached import is_gone
+from cli.detached import FOREVER, is_gone
 from cli.support import TENANT, Running
 from harness.machine import COMMAND, GIB, MIB
 from harness.waiting import eventually
@@ -332,3 +332,12 @@ def test_a_job_from_before_a_restart_is_lost(jobs, machine):
     )
     (job,) = json.loads(listed.ok().stdout)["jobs"]
     assert (job["state"], job["reason"]) == ("lost", "the machine was restarted")
+
+
+def test_cancelling_an_ended_job_spares_the_jobs_that_it_submitted(cuota, jobs):
+    submitter = jobs.submit("", COMMAND, "run", "--detach", "--", *FOREVER)
+    jobs.once(submitter, "done")
+    submitted = jobs.first_line(submitter)
+    jobs.once(submitted, "running")
+    assert "had already ended" in cuota("cancel", submitter).ok().stdout
+    assert jobs.all()[submitted]["state"] == "running"

@@ -93,7 +93,7 @@ class Hoarder(tenant.Tenant):
         return "ok"
 
     def collections(self) -> object:
-        """Whether a collection runs on cuota's thread, when every allocation is enough to start one."""
+        """Whether a collection runs on cuota's thread, when any allocation can start one."""
         main, elsewhere = threading.get_ident(), []
         gc.callbacks.append(lambda *_: elsewhere.append(threading.get_ident() != main))
         gc.set_threshold(1)

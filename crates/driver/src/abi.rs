@@ -140,6 +140,11 @@ pub struct ArrayMapping {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct IpcHandle(pub [u8; 64]);
 
+/// `CUeglFrame`, which is passed by value.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct EglFrame(pub [u64; 8]);
+
 const _: () = {
     assert!(size_of::<AllocationProperties>() == size_of::<sys::CUmemAllocationProp>());
     assert!(size_of::<Access>() == size_of::<sys::CUmemAccessDesc>());

@@ -9,6 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Once a user has this many lanes, a job that would open another joins `OVERFLOW_LANE`.
 pub const MAX_LANES: usize = 8;
 pub const OVERFLOW_LANE: u64 = 0;
+/// Marks the lane of a job inside another. It never joins the overflow, where a job before it might be
+/// waiting for the outer job's memory.
+pub const NESTED: u64 = 1 << 40;
 
 /// A waiter's claim to go before another of the same user's. The least goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +33,7 @@ impl Rank {
 pub fn lane_for(wanted: u64, in_use: &BTreeSet<u64>) -> u64 {
     // A new lane beside the overflow could pass equal jobs that came earlier.
     let may_open = in_use.len() < MAX_LANES && !in_use.contains(&OVERFLOW_LANE);
-    match may_open || in_use.contains(&wanted) {
+    match may_open || wanted & NESTED != 0 || in_use.contains(&wanted) {
         true => wanted,
         false => OVERFLOW_LANE,
     }
@@ -97,6 +100,7 @@ mod tests {
     fn lanes_are_bounded_and_none_opens_beside_the_overflow() {
         let full = BTreeSet::from_iter(1..=MAX_LANES as u64);
         assert_eq!(lane_for(99, &BTreeSet::from([1])), 99);
+        assert_eq!(lane_for(99 | NESTED, &full), 99 | NESTED);
         assert_eq!(
             [3, 99].map(|lane| lane_for(lane, &full)),
             [3, OVERFLOW_LANE]

@@ -8,3 +8,9 @@ CUresult cuMemsetD8(CUdeviceptr block, unsigned char value, size_t size) {
     pthread_testcancel();
     return next(block, value, size);
 }
+
+CUresult cuStreamQuery(CUstream stream) {
+    __typeof__(cuStreamQuery) *next = dlsym(RTLD_NEXT, "cuStreamQuery");
+    pthread_testcancel();
+    return next(stream);
+}

@@ -51,6 +51,12 @@ static void *end_in_the_driver(void *unused) {
     return unused;
 }
 
+static void *end_in_the_first_call(void *unused) {
+    pthread_cancel(pthread_self());
+    cuStreamQuery(NULL);
+    return unused;
+}
+
 static void run_until_cancelled(void *(*body)(void *)) {
     pthread_t thread;
     void *result;
@@ -66,6 +72,9 @@ int main(void) {
     /* Until the housekeeper has started, launches take the slow way, which defers cancellation. */
     sleep_ms(100);
     run_until_cancelled(end_in_the_driver);
+    const char *preloads = getenv("LD_PRELOAD");
+    if (preloads && strstr(preloads, "libcancellable"))
+        run_until_cancelled(end_in_the_first_call);
     OK(cuCtxSetCurrent(context));
     CHECK_LIVE(0, 0);
     EVENTUALLY((trim(), stats(0).cached == 0));

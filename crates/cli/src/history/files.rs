@@ -18,7 +18,12 @@ use std::path::PathBuf;
 pub const KEPT_OUTPUT: u64 = 1 << 30;
 
 fn root(settings: &Settings) -> PathBuf {
-    match &settings.state_dir {
+    // A container that acts for a user is given the machine's state folder, which other users' have too.
+    match settings
+        .state_dir
+        .as_ref()
+        .filter(|_| settings.uid() == current_user())
+    {
         Some(chosen) => chosen.join(format!("jobs-{}", current_user())),
         None => format!("/var/tmp/cuota-jobs-{}", current_user()).into(),
     }
@@ -70,7 +75,7 @@ pub fn prune(settings: &Settings) -> Result {
     for run in runs
         .iter()
         .rev()
-        .filter(|run| run.is_job && run.user == current_user())
+        .filter(|run| run.is_job && run.user == settings.uid())
     {
         let name = name_of(&run.record.group);
         if unknown.remove(name) && run.record.is_detached && !run.is_alive {

@@ -19,6 +19,7 @@ use cuota_ledger::{KEPT_RUNS, MemberReport, Observer, Run, RunRecord, Snapshot};
 use cuota_policy::{Bytes, DeviceId};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::LazyLock;
 
 pub struct Entry {
     pub run: Run,
@@ -30,6 +31,12 @@ pub struct History {
     pub entries: Vec<Entry>,
     pub problems: Vec<String>,
     snapshot: Snapshot,
+}
+
+/// Whose jobs this process's are. Root in a container acts for the user that `CUOTA_USER` names.
+pub fn own_user() -> Uid {
+    static USER: LazyLock<Uid> = LazyLock::new(|| Settings::load_leniently().uid());
+    *USER
 }
 
 /// Whether one level of a group's path is that of a job.

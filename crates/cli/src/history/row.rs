@@ -4,7 +4,7 @@
 use crate::devices::Devices;
 use crate::report::{Gpu, WouldRefuse};
 use crate::words;
-use cuota_config::{Uid, current_user, user_name};
+use cuota_config::{Uid, user_name};
 use cuota_ledger::{Ending, RunDevice, RunRecord};
 use cuota_policy::Bytes;
 use jiff::Timestamp;
@@ -98,7 +98,7 @@ fn name_of(user: Uid) -> String {
 
 pub fn id_of(user: Uid, is_job: bool, number: u64) -> String {
     let id = format!("{}{number}", if is_job { "" } else { "p" });
-    match user == current_user() {
+    match user == super::own_user() {
         true => id,
         false => format!("@{}/{id}", name_of(user)),
     }

@@ -1,11 +1,11 @@
 //! Finds the jobs that a user means by ids and names.
 
-use super::{Entry, History, id_of};
+use super::{Entry, History, id_of, own_user};
 use crate::error::{Error, Exit, Result};
 use crate::table::cut;
 use crate::words;
 use cuota_config::text::{printable, quoted, suggestion};
-use cuota_config::{current_user, users};
+use cuota_config::users;
 use std::collections::{BTreeSet, HashSet};
 
 /// A message lists this many of the jobs that a name matches.
@@ -48,7 +48,7 @@ impl History {
     /// This user's jobs that wait or run, but for any that this process is itself part of.
     pub fn own_unfinished(&self, own_group: &cuota_config::GroupPath) -> Vec<&Entry> {
         let is_wanted = |Entry { run, state }: &&Entry| {
-            let is_own = run.is_job && run.user == current_user();
+            let is_own = run.is_job && run.user == own_user();
             is_own && !state.has_ended() && !run.record.group.contains(own_group)
         };
         self.entries.iter().filter(is_wanted).collect()
@@ -59,7 +59,7 @@ impl History {
         let typed = typed.trim();
         let (user, word) = match typed.strip_prefix('@').and_then(|it| it.split_once('/')) {
             Some((name, word)) => (users::find(name), word),
-            None => (Some(current_user()), typed),
+            None => (Some(own_user()), typed),
         };
         let user = user.ok_or_else(|| unknown(format!("{} names no user", quoted(typed))))?;
         let jobs = self.entries.iter();
@@ -114,7 +114,7 @@ impl Entry {
     pub fn check_own(&self) -> Result {
         let message =
             "is another user's, and a job's output and environment are for its user alone";
-        match self.run.user == current_user() {
+        match self.run.user == own_user() {
             true => Ok(()),
             false => Err(Error::new(format_args!("{} {message}", self.title()))),
         }

@@ -54,9 +54,13 @@ impl Args {
                 entry.title()
             )));
         }
+        // Jobs that an ended one has submitted are below its group, and must not be taken for its processes.
+        let (ended, entries): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|it| it.state.has_ended());
         // The last are marked first, so that none of them starts in the place of an earlier one.
-        let unfinished = entries.iter().rev().filter(|it| !it.state.has_ended());
-        let faults: Vec<_> = unfinished
+        let faults: Vec<_> = entries
+            .iter()
+            .rev()
             .filter_map(|it| it.run.mark_cancelled().err())
             .collect();
         if let Some(fault) = faults.first() {
@@ -67,24 +71,20 @@ impl Args {
         let fresh = |entry: &&Entry| entry.run.reread().unwrap_or_else(|| entry.run.clone());
         let runs: Vec<_> = entries.iter().map(fresh).collect();
         let left = end(&runs, &observer.snapshot(&[]), self.grace);
-        let mut lines = Vec::new();
-        for (index, entry) in entries.iter().enumerate() {
-            let title = entry.title();
-            match entry.state.has_ended() {
-                _ if left.contains(&index) && runs[index].is_alive && runs[index].pid.is_none() => {
-                    output::say(format_args!(
-                        "{title} runs in another container; cancel it there"
-                    ));
-                }
-                _ if left.contains(&index) => {
-                    output::say(format_args!(
-                        "{title} still has processes, even after SIGKILL"
-                    ));
-                }
-                true if self.all => {}
-                true => lines.push(format!("{title} had already ended")),
-                false => lines.push(format!("cancelled {title}")),
-            }
+        let ended = ended.iter().filter(|_| !self.all);
+        let mut lines = Vec::from_iter(ended.map(|it| format!("{} had already ended", it.title())));
+        for (index, (entry, run)) in entries.iter().zip(&runs).enumerate() {
+            let fault = if !left.contains(&index) {
+                lines.push(format!("cancelled {}", entry.title()));
+                continue;
+            } else if run.is_alive && run.pid.is_none() {
+                "runs in another container; cancel it there"
+            } else if run.is_alive && processes::supervisor(run).is_none() {
+                "does not run as the user whose job it is; end its cuota run with kill"
+            } else {
+                "still has processes, even after SIGKILL"
+            };
+            output::say(format_args!("{} {fault}", entry.title()));
         }
         lines.iter().try_for_each(output::line)?;
         left.is_empty().then_some(()).ok_or_else(Error::silent)
@@ -128,10 +128,11 @@ fn end(jobs: &[Run], snapshot: &Snapshot, grace: Duration) -> HashSet<usize> {
             }
         }
         if left.is_empty() || start.elapsed() >= grace.saturating_add(KILL_TIMEOUT) {
-            let is_out_of_sight = |job: &Run| job.pid.is_none() && !is_waiting(job);
-            let runs_on =
-                |job: &Run| is_out_of_sight(job) && job.reread().is_some_and(|it| it.is_alive);
-            left.extend((0..jobs.len()).filter(|index| runs_on(&jobs[*index])));
+            let runs_on = |index: &usize| {
+                let is_out_of_reach = supervisors[*index].is_none() && !is_waiting(&jobs[*index]);
+                is_out_of_reach && jobs[*index].reread().is_some_and(|it| it.is_alive)
+            };
+            left.extend((0..jobs.len()).filter(runs_on));
             return left;
         }
         std::thread::sleep(POLL);

@@ -3,8 +3,8 @@
 use crate::error::{Error, Result};
 use crate::history::{Entry, History, State};
 use crate::{output, words};
+use cuota_config::Settings;
 use cuota_config::text::quoted;
-use cuota_config::{Settings, current_user};
 use cuota_ledger::{Observer, RunRecord};
 use cuota_policy::Bytes;
 use cuota_policy::sizing::{self, Basis, EarlierRun, MARGIN_PERCENT};
@@ -14,7 +14,8 @@ pub fn amount(settings: &Settings, job: &RunRecord, most: Bytes) -> Result<Bytes
     let history = History::read(&Observer::open(settings)?);
     let runs_where = |is_same: &dyn Fn(&RunRecord) -> bool| -> Vec<_> {
         let entries = history.entries.iter().rev();
-        let own = entries.filter(|it| it.run.user == current_user() && is_same(&it.run.record));
+        let own = entries
+            .filter(|it| it.run.user == crate::history::own_user() && is_same(&it.run.record));
         own.filter_map(earlier_run).collect()
     };
     let mut runs = runs_where(&|run| !job.name.is_empty() && run.name == job.name);

@@ -4,8 +4,9 @@ use super::record::Record;
 use super::request::Request;
 use super::signals;
 use crate::error::Result;
-use crate::procfs;
+use crate::{history, procfs};
 use cuota_config::GroupPath;
+use cuota_policy::queue::NESTED;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -28,8 +29,13 @@ pub fn of(job: &GroupPath, request: &Request, is_detached: bool) -> u64 {
             key.update(format!("{} of {}", request.count, need.0).as_bytes());
         }
     }
+    let is_nested = job
+        .parent()
+        .unwrap_or_default()
+        .names()
+        .any(history::is_job);
     // The overflow lane is zero.
-    u64::from(key.finalize()) + 1
+    (u64::from(key.finalize()) + 1) | if is_nested { NESTED } else { 0 }
 }
 
 /// Returns once no job is in front of this one, or at `until`.

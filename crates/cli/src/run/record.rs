@@ -10,7 +10,7 @@ use crate::history::invocation::Invocation;
 use crate::history::{self, Row, State, files, log};
 use crate::output;
 use crate::procfs::{self, Process};
-use cuota_config::{GroupPath, Settings, current_user};
+use cuota_config::{GroupPath, Settings};
 use cuota_ledger::{
     Ending, Job, JobRecorder, KEPT_RUNS, Predecessor, ReservationRequest, RunRecord, Ticket,
 };
@@ -235,7 +235,13 @@ impl Record {
         self.save();
         if let Some((path, mut file)) = self.summary.take() {
             let (state, devices) = (self.state(), Devices::find().unwrap_or_default());
-            let row = Row::new(&self.record, current_user(), true, state, &devices);
+            let row = Row::new(
+                &self.record,
+                crate::history::own_user(),
+                true,
+                state,
+                &devices,
+            );
             let text = output::json_text(&serde_json::json!({ "version": 1, "job": row }));
             if let Err(error) =
                 text.and_then(|text| writeln!(file, "{text}").map_err(Error::at(&path)))

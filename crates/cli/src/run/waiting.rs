@@ -11,7 +11,7 @@ use super::request::Request;
 use crate::devices::Devices;
 use crate::error::{Error, Exit, Result};
 use crate::{output, words};
-use cuota_config::Settings;
+use cuota_config::{GroupPath, Settings};
 use cuota_ledger::Job;
 use cuota_policy::admission::Verdict;
 use std::time::{Duration, Instant};
@@ -72,7 +72,7 @@ pub fn admit<'d>(
             let until = waiting.before_sleep(&job, predecessor.place + 2)?;
             close(job);
             lane::sleep(waiting.record, until)?;
-            (job, has_slept) = (Job::reopen(settings, group.clone())?, true);
+            (job, has_slept) = (waiting.rejoin(settings, &group)?, true);
         }
         if request.lends {
             job.lend()?;
@@ -113,6 +113,20 @@ impl<'a, 'd> Waiting<'a, 'd> {
 
     fn deadline(&self) -> Instant {
         self.start + self.request.timeout.unwrap_or_default()
+    }
+
+    /// A full disk may have no room for the job's records now. It keeps its place until there is.
+    fn rejoin(&mut self, settings: &Settings, group: &GroupPath) -> Result<Job> {
+        loop {
+            match Job::reopen(settings, group.clone()) {
+                Err(error) if Instant::now() < self.deadline() => {
+                    self.record.keep_waiting();
+                    self.record.set_obstacle(&error.to_string());
+                    std::thread::sleep(LOOK_PERIOD);
+                }
+                outcome => return Ok(outcome?),
+            }
+        }
     }
 
     /// Says that the job waits, if that is due. Returns when it must wake even if it is not the first.

@@ -2,8 +2,8 @@
 
 use crate::history::{Row, State};
 use crate::table::cut;
-use crate::words;
-use cuota_config::printable;
+use crate::{procfs, words};
+use cuota_config::{printable, user_name};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::Sender;
 
@@ -19,11 +19,17 @@ impl Action {
     pub fn new(verb: &'static str, job: &Row) -> Result<Self, String> {
         let name = job.name.as_deref().unwrap_or(words::command(&job.command));
         let title = format!("{} {} ({})", job.kind, job.id, cut(&printable(name), 20));
+        let is_not_theirs = |pid| procfs::owner(pid).map(user_name).as_ref() != Some(&job.user);
         let target = match (verb, job.kind) {
             ("cancel", "job") => job.id.clone(),
             ("cancel", _) => return Err(format!("{title} was not started by cuota run; use kill")),
             _ if job.state == State::Waiting => return Err(format!("{title} has not started")),
+            // Another user's record can name any PID or group, so it is believed only of that user's own.
+            (_, "job") if job.id.starts_with('@') => format!("@{}/{}", job.user, job.group),
             (_, "job") if job.pid.is_none() => format!("/{}", job.group),
+            _ if job.id.starts_with('@') && job.pid.is_some_and(is_not_theirs) => {
+                return Err(format!("{title} does not run as {}", printable(&job.user)));
+            }
             _ => job
                 .pid
                 .ok_or(format!("{title} is in another container"))?

@@ -4,7 +4,8 @@
 //! - An `early` handler runs whether or not CUDA has been initialised.
 //! - A `hooked` handler runs once it has. Until then, and in a forked child, the call is passed on.
 //! - A `fast_path` row tries its first expression before its handler.
-//! - A `gated` call submits work that may touch device memory or hold up a stream. It only passes the gate.
+//! - A `gated` call submits work that may touch device memory or hold up a stream, or describes such work by
+//!   addresses that the driver may check. It only passes the gate.
 //! - A `passed` call needs nothing but a process that is not checkpointed. `untyped.rs` has most of them.
 //! - A `called` function has no hook.
 //!
@@ -218,7 +219,9 @@ macro_rules! entry_points { ($expand:ident) => { $crate::with_untyped! { $expand
         }
         (a, b) {
             cuCtxWaitEvent 12050, cuGreenCtxWaitEvent 12040, cuMemcpy2DAsync 2000, cuMemcpy3DAsync 2000,
-            cuMemcpy3DPeerAsync 4000, cuMemcpy3DPeerAsync_ptsz 7000,
+            cuMemcpy3DPeerAsync 4000, cuMemcpy3DPeerAsync_ptsz 7000, cuGraphBatchMemOpNodeSetParams 11070,
+            cuGraphMemcpyNodeSetParams 10000, cuGraphMemsetNodeSetParams 10000, cuGraphNodeSetParams 12020,
+            cuGraphNodeSetParams_v2 13040, cuTensorMapReplaceAddress 12000,
         }
         (a, b, c) {
             cuStreamWaitEvent 3020, cuStreamWaitEvent_ptsz 7000, cuLaunchCooperativeKernelMultiDevice 9000,
@@ -227,6 +230,7 @@ macro_rules! entry_points { ($expand:ident) => { $crate::with_untyped! { $expand
             cuMemcpyDtoH_v2_ptds 7000, cuMemcpyHtoD 2000, cuMemcpyHtoD_v2 3020, cuMemcpyHtoD_v2_ptds 7000,
             cuMemsetD16 2000, cuMemsetD16_v2 3020, cuMemsetD16_v2_ptds 7000, cuMemsetD32 2000, cuMemsetD32_v2 3020,
             cuMemsetD32_v2_ptds 7000, cuMemsetD8 2000, cuMemsetD8_v2 3020, cuMemsetD8_v2_ptds 7000,
+            cuGraphExecBatchMemOpNodeSetParams 11070, cuGraphExecNodeSetParams 12020,
         }
         (a, b, c, d) {
             cuStreamAddCallback 5000, cuStreamAddCallback_ptsz 7000, cuWaitExternalSemaphoresAsync 10000,
@@ -246,7 +250,10 @@ macro_rules! entry_points { ($expand:ident) => { $crate::with_untyped! { $expand
             cuStreamWaitValue64_v2 11070, cuStreamWaitValue64_v2_ptsz 11070, cuStreamWriteValue32 8000,
             cuStreamWriteValue32_ptsz 8000, cuStreamWriteValue32_v2 11070, cuStreamWriteValue32_v2_ptsz 11070,
             cuStreamWriteValue64 9000, cuStreamWriteValue64_ptsz 9000, cuStreamWriteValue64_v2 11070,
-            cuStreamWriteValue64_v2_ptsz 11070,
+            cuStreamWriteValue64_v2_ptsz 11070, cuGraphExecMemcpyNodeSetParams 10020,
+            cuGraphExecMemsetNodeSetParams 10020, cuTexObjectCreate 5000, cuTexRefSetAddress 2000,
+            cuTexRefSetAddress2D 2020, cuTexRefSetAddress2D_v2 3020, cuTexRefSetAddress2D_v3 4010,
+            cuTexRefSetAddress_v2 3020,
         }
         (a, b, c, d, e) {
             cuMemBatchDecompressAsync 12060, cuMemBatchDecompressAsync_ptsz 12060, cuMemDiscardBatchAsync 13000,
@@ -258,10 +265,12 @@ macro_rules! entry_points { ($expand:ident) => { $crate::with_untyped! { $expand
             cuMemcpyWithAttributesAsync 13020, cuMemcpyWithAttributesAsync_ptsz 13020, cuMemsetD2D16 2000,
             cuMemsetD2D16_v2 3020, cuMemsetD2D16_v2_ptds 7000, cuMemsetD2D32 2000, cuMemsetD2D32_v2 3020,
             cuMemsetD2D32_v2_ptds 7000, cuMemsetD2D8 2000, cuMemsetD2D8_v2 3020, cuMemsetD2D8_v2_ptds 7000,
+            cuGraphAddBatchMemOpNode 11070, cuGraphAddNode 12020,
         }
         (a, b, c, d, e, f) {
             cuMemcpyPeerAsync 4000, cuMemcpyPeerAsync_ptsz 7000, cuMemsetD2D16Async 3020, cuMemsetD2D16Async_ptsz 7000,
             cuMemsetD2D32Async 3020, cuMemsetD2D32Async_ptsz 7000, cuMemsetD2D8Async 3020, cuMemsetD2D8Async_ptsz 7000,
+            cuGraphAddMemcpyNode 10000, cuGraphAddMemsetNode 10000, cuGraphAddNode_v2 12030, cuGraphAddNode_v3 13040,
         }
         (a, b, c, d, e, f, g, h) {
             cuMemDiscardAndPrefetchBatchAsync 13000, cuMemDiscardAndPrefetchBatchAsync_ptsz 13000,
@@ -276,6 +285,15 @@ macro_rules! entry_points { ($expand:ident) => { $crate::with_untyped! { $expand
         }
         (a, b, c, d, e, f, g, h, i, j, k) {
             cuLaunchKernel 4000, cuLaunchKernel_ptsz 7000,
+        }
+        (a, b, c, d, e, f, g, h, i, j, k, l) {
+            cuTensorMapEncodeTiled 12000,
+        }
+        (a, b, c, d, e, f, g, h, i, j, k, l, m, n, o) {
+            cuTensorMapEncodeIm2col 12000,
+        }
+        (a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p) {
+            cuTensorMapEncodeIm2colWide 12080,
         }
     }
 
@@ -323,6 +341,7 @@ macro_rules! entry_points { ($expand:ident) => { $crate::with_untyped! { $expand
         #[safe] cuCheckpointProcessRestore 12080: (pid: i32, arguments: Ptr<CheckpointArguments>);
         #[safe] cuCheckpointProcessUnlock 12080: (pid: i32, arguments: Ptr<CheckpointArguments>);
         cuIpcOpenEventHandle 4010: (out: usize, handle: IpcHandle);
+        cuEGLStreamProducerPresentFrame 7000: (connection: usize, frame: EglFrame, stream: usize);
         cuParamSetf 2000: (function: Handle, offset: i32, value: f32);
         cuTexRefSetMipmapLevelBias 5000: (texture: Handle, bias: f32);
         cuTexRefSetMipmapLevelClamp 5000: (texture: Handle, least: f32, most: f32);

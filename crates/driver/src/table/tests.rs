@@ -54,7 +54,7 @@ fn size_of_argument(argument: &str) -> usize {
     let words: Vec<&str> = argument.split_whitespace().collect();
     match words[0].trim_end_matches("_v1") {
         _ if argument.contains('*') || argument.contains("long long") => 8,
-        "CUipcMemHandle" | "CUipcEventHandle" => 64,
+        "CUipcMemHandle" | "CUipcEventHandle" | "CUeglFrame" => 64,
         "CUdeviceptr" if words[0].ends_with("_v1") => 4,
         "unsigned" | "int" | "CUdevice" | "VdpDevice" | "CUlimit" | "CUlogicalEndpointId" => 4,
         "float" => 4,

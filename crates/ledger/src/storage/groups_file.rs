@@ -7,7 +7,6 @@ use crate::os::{self, Backoff, File};
 use cuota_config::file::{Config, Scope, Severity};
 use cuota_config::{GroupLimits, GroupPath, Limit, Settings, current_user};
 use cuota_policy::Bytes;
-use rustix::fs::OFlags;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -123,7 +122,9 @@ fn write(dir: &OpenDir, name: &str, groups: &Groups) -> Result<()> {
         )));
     }
     let draft = format!("{name}.new");
-    let file = dir.write_with(&draft, OFlags::TRUNC)?;
+    // Opening it to truncate would empty whatever a user has linked there, before any check.
+    dir.file.remove(&draft);
+    let file = dir.write(&draft)?;
     let written = file.write_at(text.as_bytes(), 0).and_then(|()| file.sync());
     written.map_err(|error| dir.error(name, error))?;
     dir.rename(&draft, name)

@@ -1,12 +1,16 @@
 """Unmodified PyTorch is suspended, takes turns and overflows to the host."""
 
 import json
+import os
+import signal
 import sys
+import time
 
 import pytest
 
 from frameworks.support import PROGRAMS, PYTHON, installed
 from harness.machine import COMMAND, MIB, SIMULATOR
+from harness.waiting import eventually
 
 pytestmark = pytest.mark.frameworks
 
@@ -99,6 +103,34 @@ def test_two_models_of_640_mib_answer_in_alternation_on_1_gib(machine):
         assert process["relocation"]["moved_bytes"] >= 2 * 49 * 384 * MIB
     for model in models:
         assert "cuota:" not in model.finish()
+
+
+@pytest.mark.parametrize("side", ["leaving", "coming"])
+def test_a_model_that_is_stopped_and_then_killed_in_a_switch_harms_no_other(machine, side):
+    machine.env.update(CUSIM_DEVICES="448MiB", CUOTA_TURN_SLICE="0s", CUOTA_WAKE_TIMEOUT="60s")
+    # Each page takes this long to move, so that a switch can be caught half-way.
+    slow = {"CUSIM_LATENCY": "cuMemRelease=100000"}
+    survivor, victim = (Model(machine, "--turns", 256, **slow).loaded() for _ in range(2))
+    leaving, coming = (victim, survivor) if side == "leaving" else (survivor, victim)
+
+    def has_begun_to_leave():
+        return next(it for it in processes(machine) if it["pid"] == leaving.pid)["evicted_bytes"]
+
+    for sent in (signal.SIGSTOP, signal.SIGKILL):
+        leaving.answer()
+        eventually(lambda: not has_begun_to_leave())
+        print("check", file=coming.process.stdin, flush=True)
+        eventually(has_begun_to_leave)
+        os.kill(victim.pid, sent)
+        if sent == signal.SIGSTOP:
+            time.sleep(2.5)
+            os.kill(victim.pid, signal.SIGCONT)
+        if sent == signal.SIGSTOP or coming is survivor:
+            assert coming.hear() == "intact"
+    victim.process.wait()
+    survivor.answer("check")
+    eventually(lambda: [it["held_bytes"] for it in processes(machine)] == [on_device(machine)])
+    assert "cuota:" not in survivor.finish()
 
 
 def test_a_model_of_768_mib_loads_on_512_mib_with_swap(machine):

@@ -181,7 +181,11 @@ impl<D: Driver> Heap<D> {
     /// The pool that has `addr`, and the live block there if there is one.
     fn locate(&self, addr: DeviceAddr, mark: bool) -> Option<(Arc<dyn Pool<D>>, Option<Block>)> {
         let mut in_destroyed = None;
-        for pool in self.pools(None) {
+        // This must not allocate, since a signal may have interrupted the thread in `malloc`. It goes
+        // backwards, so that no pool is missed when an earlier one is dropped meanwhile.
+        let count = self.pools.read().len();
+        let pool_at = |index: usize| self.pools.read().get(index).cloned();
+        for pool in (0..count).rev().filter_map(pool_at) {
             let block = match pool.blocks().find(addr, mark) {
                 _ if pool.blocks().context.is_closed() => continue,
                 Lookup::Live(block) => Some(block),

@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from typing import Any
 
 from gpu_check.session import Session
@@ -43,6 +44,11 @@ class Lab:
         if answer != "ok\n":
             raise AssertionError(f"{step}: {answer}{notebook.communicate()[1]}")
 
+    def train(self, notebook: subprocess.Popen[str]) -> None:
+        """Returns once it has been idle for so long that it does not back off from a request."""
+        self.do(notebook, "train")
+        time.sleep(3)
+
     def figures(self, notebook: subprocess.Popen[str]) -> Any:
         processes = json.loads(self.cuota("status", "--json"))["processes"]
         own = [it for it in processes if it["pid"] == notebook.pid]
@@ -63,7 +69,7 @@ def check_caches(session: Session) -> None:
             rows.append([moment, str(figures["held_bytes"] // MIB)])
             return figures
 
-        lab.do(first, "train")
+        lab.train(first)
         hoarded = record("Trained, and idle")["held_bytes"]
         lab.cuota("trim", first.pid)
         trimmed = record("After `cuota trim`")
@@ -72,10 +78,10 @@ def check_caches(session: Session) -> None:
         # Neither the reservation nor the second program fits unless the cache goes.
         limit = hoarded + 1280 * MIB
         lab.cuota("group", "set", "lab", "--max", limit)
-        lab.do(first, "train")
+        lab.train(first)
         lab.cuota("run", "--reserve", limit - trimmed["held_bytes"] - 256 * MIB, "true")
         record("Trained again, and a reservation has started")
-        lab.do(first, "train")
+        lab.train(first)
         lab.do(lab.start(), "load 1536")
         record("Trained again, and a second PyTorch has loaded 1.5 GiB")
     session.say(f"What the first PyTorch holds, in a group of {limit // MIB} MiB.")

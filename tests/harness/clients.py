@@ -45,6 +45,9 @@ def report_of(outcome: Outcome) -> Any:
 
 def _torch(name: str, allocator: str) -> Client:
     variables = {"PYTORCH_CUDA_ALLOC_CONF": allocator} if allocator else {}
+    if "expandable" in allocator:
+        # When refused, PyTorch unmaps the pages that it has just mapped while kernels use others.
+        variables["CUSIM_STRICT_UNMAP"] = "0"
     return Client(name, "with_torch.py", "torch", "OutOfMemoryError", False, variables, True)
 
 

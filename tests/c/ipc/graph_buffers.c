@@ -41,7 +41,7 @@ int main(void) {
     OK(cuDeviceGetCount(&devices));
     if (devices > 1)
         OK(cuDeviceCanAccessPeer(&peers, 1, 0));
-    CHECK(peers || !simulated());
+    CHECK(peers || devices == 1 || !simulated());
     use_device(peers ? rank : 0);
     load_kernels();
     peer_t peer = rank ? PARENT : start_peer(WITH_SHIM);

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 /// How often a resting member looks for a reason to stop.
 const PERIOD: Duration = Duration::from_secs(2);
 /// It also stops this often, for what the files that it watches do not show.
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const LONGEST_REST: Duration = Duration::from_secs(120);
 /// By this long after a file has changed, the usual upkeep has read it.
 const CATCHING_UP: Duration = Duration::from_secs(2);
 

@@ -12,7 +12,8 @@ from trials import PROGRAMS, Figures, Options, Row, in_turns, trial
 from harness.machine import COMMAND, MIB, Machine
 
 IDLERS = 300
-SETTLING_SECONDS, WATCHED_SECONDS = 15, 60
+# The watch includes one of the whole rounds that a resting process makes.
+SETTLING_SECONDS, WATCHED_SECONDS = 15, 120
 
 
 def start_members(machine: Machine, groups: list[str]) -> list[subprocess.Popen[str]]:

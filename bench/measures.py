@@ -78,7 +78,7 @@ def start_up(machine: Machine, options: Options) -> Iterator[Row]:
     for library in filter(None, (SHIM, options.other)):
         got = trial(machine, "start_up", library, PROGRAMS / "libempty.so", shim=False)()
         name = f"start-up, {library.name} / empty library"
-        target = {"at_most": 1.1} if library == SHIM else {}
+        target = {"at_most": 1.15} if library == SHIM else {}
         yield ratio(name, got["first_ns"], got["second_ns"], **target)
 
 

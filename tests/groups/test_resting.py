@@ -10,6 +10,8 @@ from cli.support import CONTEXT, Cuota
 from harness.machine import MIB
 from harness.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def sleeps_of_housekeeper(pid):
     tasks = Path(f"/proc/{pid}/task").iterdir()

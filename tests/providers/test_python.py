@@ -84,6 +84,7 @@ def test_tensors_and_cache_are_shown_apart_and_both_stay_live(cuota):
     assert values["cuota_process_framework_cached_bytes"] == str(600 * MIB)
 
 
+@pytest.mark.slow
 def test_a_process_keeps_its_cache_until_it_has_long_been_idle(cuota):
     patient = hoarding(cuota)
     measures = int(patient.do("calls").split()[0])
@@ -162,6 +163,7 @@ def test_a_slow_framework_is_waited_for(cuota):
     cuota.tenant().take(700)
 
 
+@pytest.mark.slow
 def test_a_framework_that_blocks_stops_neither_its_program_nor_a_neighbour(cuota):
     hoarder = hoarding(cuota, "misbehave block")
     neighbour = cuota.tenant()

@@ -11,7 +11,7 @@ use crate::output::{self, BAD, DOUBTFUL, GOOD};
 use crate::{library, words};
 use anstyle::Style;
 use cuota_config::{Limit, Settings, printable};
-use cuota_ledger::{Job, MemberReport};
+use cuota_ledger::{Job, MemberReport, Snapshot};
 use cuota_policy::Bytes;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -55,10 +55,11 @@ impl Args {
         for warning in about_jobs(&job, &devices) {
             note("jobs", &warning)?;
         }
-        for warning in about_frameworks(&job) {
+        let snapshot = job.snapshot(&[]);
+        for warning in about_frameworks(&snapshot) {
             note("caches", &warning)?;
         }
-        for warning in monitors::warnings(&job.snapshot(&[])) {
+        for warning in monitors::warnings(&snapshot) {
             note("monitors", &warning)?;
         }
         print_check("limit", trial(&settings, &library, &job, &devices))?.ok_or_else(Error::silent)
@@ -145,7 +146,7 @@ fn about_jobs(job: &Job, devices: &Devices) -> Vec<String> {
 }
 
 /// Names the processes with a cache that cuota cannot ask for.
-fn about_frameworks(job: &Job) -> Vec<String> {
+fn about_frameworks(snapshot: &Snapshot) -> Vec<String> {
     let warning = |member: &MemberReport| {
         let mut problems = member
             .accounts
@@ -157,11 +158,7 @@ fn about_frameworks(job: &Job) -> Vec<String> {
             "{who}: the cache of {name} is left alone; with CUOTA_LOG=1 the program says why"
         ))
     };
-    job.snapshot(&[])
-        .members
-        .iter()
-        .filter_map(warning)
-        .collect()
+    snapshot.members.iter().filter_map(warning).collect()
 }
 
 /// Runs the probe as `cuota run --max` would, on the emptiest device.

@@ -22,6 +22,16 @@ pub enum Selection {
     All,
 }
 
+impl Selection {
+    /// For a command that takes one job for each name, and has `--last`.
+    pub fn one(takes_last: bool) -> Self {
+        match takes_last {
+            true => Self::Last,
+            false => Self::Only("give an id, or --last for the latest"),
+        }
+    }
+}
+
 impl History {
     /// Each job comes once, in the order in which they were named.
     pub fn select(&self, typed: &[String], selection: Selection) -> Result<Vec<&Entry>> {

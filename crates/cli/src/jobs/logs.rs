@@ -30,10 +30,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result {
         let (history, _, settings) = History::open()?;
-        let selection = match self.last {
-            true => Selection::Last,
-            false => Selection::Only("give an id, or --last for the latest"),
-        };
+        let selection = Selection::one(self.last);
         let entry = history.select(&[self.job], selection)?[0];
         entry.check_own()?;
         let (run, title) = (&entry.run, entry.title());

@@ -27,10 +27,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result {
         let (history, _, settings) = History::open()?;
-        let selection = match self.last {
-            true => Selection::Last,
-            false => Selection::Only("give an id, or --last for the latest"),
-        };
+        let selection = Selection::one(self.last);
         let entries = history.select(&self.jobs, selection)?;
         // Nothing is submitted until all are known to be possible.
         let commands = entries.iter().map(|entry| command(entry, &settings));

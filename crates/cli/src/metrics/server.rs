@@ -113,7 +113,7 @@ impl Reports {
             }
             let source = Source::with(devices).map_err(|error| error.message)?;
             let made = text(&source);
-            kept = Some(source.into_devices()).filter(|devices| !devices.all.is_empty());
+            kept = Some(source.devices).filter(|devices| !devices.all.is_empty());
             made
         };
         let without_driver = move || {

@@ -43,10 +43,6 @@ impl Source {
         })
     }
 
-    pub fn into_devices(self) -> Devices {
-        self.devices
-    }
-
     pub fn report(&self) -> Report {
         let Occupancy { snapshot, devices } =
             Occupancy::read(&self.devices, |infos| self.observer.snapshot(infos));

@@ -82,6 +82,7 @@ fn heartbeat(device: &'static Device) -> mpsc::Sender<()> {
 /// Returns whether the request was carried out.
 fn serve(shim: &'static Shim, request: Request, occasion: Occasion) -> bool {
     shim.complete_nested_frees();
+    let in_use = |id| shim.accounts.devices().find(|known| known.info.id == id);
     match request {
         Request::Trim | Request::Evict { .. } if shim.is_checkpointed() => true,
         Request::Trim => {
@@ -107,23 +108,11 @@ fn serve(shim: &'static Shim, request: Request, occasion: Occasion) -> bool {
             device,
             bytes,
             ticket,
-        } => {
-            let device = shim
-                .accounts
-                .devices()
-                .find(|known| known.info.id == device);
-            device.is_some_and(|device| turns::give_way(shim, device, bytes, ticket))
-        }
-        Request::Evict { device, bytes } => {
-            let device = shim
-                .accounts
-                .devices()
-                .find(|known| known.info.id == device);
-            device.is_some_and(|device| {
-                let _heartbeat = heartbeat(device);
-                suspension::yield_room(shim, device, bytes)
-            })
-        }
+        } => in_use(device).is_some_and(|device| turns::give_way(shim, device, bytes, ticket)),
+        Request::Evict { device, bytes } => in_use(device).is_some_and(|device| {
+            let _heartbeat = heartbeat(device);
+            suspension::yield_room(shim, device, bytes)
+        }),
     }
 }
 

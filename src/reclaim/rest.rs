@@ -41,7 +41,7 @@ impl Stillness {
 /// Changes when the program submits work, allocates or frees, or a framework's figures change.
 fn fingerprint(shim: &Shim) -> u64 {
     let mut hasher = FxHasher::default();
-    (shim.gate.traffic(), is_suspended(shim)).hash(&mut hasher);
+    (shim.gate.traffic(), shim.is_suspended()).hash(&mut hasher);
     for device in shim.accounts.devices() {
         let (totals, report) = (device.totals(), shim.heap.report(device.ordinal, false));
         let served = device.activity.counts().served(&report);
@@ -52,13 +52,9 @@ fn fingerprint(shim: &Shim) -> u64 {
     hasher.finish()
 }
 
-fn is_suspended(shim: &Shim) -> bool {
-    shim.gate.has(Blocker::Suspended) || shim.is_checkpointed()
-}
-
 /// Whether something is due that time, or another process, brings about.
 fn has_work(shim: &Shim) -> bool {
-    let is_suspended = is_suspended(shim);
+    let is_suspended = shim.is_suspended();
     let on_device = |device: &Device| {
         let report = shim.report(device);
         let is_over = |view: cuota_ledger::View| view.over > Bytes::ZERO;
